@@ -1,0 +1,6 @@
+"""`python -m biascal`."""
+
+from biascal.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

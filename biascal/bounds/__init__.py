@@ -1,0 +1,1 @@
+"""Interval arithmetic: from counts to bounds on proportions."""

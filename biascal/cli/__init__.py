@@ -1,0 +1,44 @@
+"""The command line: parse, call a workflow, write. The only place that exits."""
+
+import argparse
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from biascal import __doc__ as summary
+from biascal import __version__
+from biascal.cli import commands
+from biascal.errors import FitError, InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Returns 0, 2 for bad input, 1 for a failed run, 130 if interrupted."""
+    parser = argparse.ArgumentParser(prog="biascal", description=summary)
+    parser.add_argument("--version", action="version", version=f"biascal {__version__}")
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(commands.__path__):
+        import_module(f"{commands.__name__}.{module.name}").add_parser(choices)
+    args = parser.parse_args(argv)
+
+    # Termination unwinds as Ctrl-C does, so scratch files and workers are cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        import_module(f"{commands.__name__}.{args.command}").run(args)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except FitError as error:
+        return _fail(str(error), 1)
+    except MemoryError:
+        return _fail("out of memory. Sum features with --rank, or split the samples.", 1)
+    except OSError as error:
+        return _fail(f"{error}. Check the path, its permissions and the free disk space.", 2)
+    except KeyboardInterrupt:
+        return _fail("interrupted; earlier results are unchanged.", 130)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"biascal: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,4 @@
+"""Defaults that the command line, the functions and the notebooks share."""
+
+SEED = 20261018
+LEVEL = 0.95

@@ -1,0 +1,1 @@
+"""Judging a calibration: diagnosis, folds, containment and downstream impact."""

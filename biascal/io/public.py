@@ -1,0 +1,53 @@
+"""Public data sets, pinned by commit and hash in `data/sources.csv`."""
+
+import csv
+import os
+from pathlib import Path
+
+import pooch
+
+from biascal.errors import InputError
+from biascal.io.bundled import bundled
+
+
+def sources() -> dict[str, dict[str, str]]:
+    """Each public file's address, SHA-256, credit and licence, by file name."""
+    with bundled("data/sources.csv").open(encoding="utf-8", newline="") as pins:
+        return {row["file"]: row for row in csv.DictReader(pins)}
+
+
+def public_files(*names: str) -> list[Path]:
+    """Find each file in `BIASCAL_DATA`, else in the cache, else download it; check its hash."""
+    pins = sources()
+    paths, unreachable = [], []
+    for name in names:
+        try:
+            paths.append(_find(name, pins[name]["url"], pins[name]["sha256"]))
+        except OSError:  # includes every error of `requests`
+            unreachable.append(f"  {name}  {pins[name]['url']}")
+    if unreachable:
+        raise InputError(
+            "These public files could not be downloaded:\n" + "\n".join(unreachable) + "\n"
+            "Put them in one folder, under these names, and set BIASCAL_DATA to that folder."
+        )
+    return paths
+
+
+def public_file(name: str) -> Path:
+    """One public file; see `public_files`."""
+    return public_files(name)[0]
+
+
+def _find(name: str, url: str, sha256: str) -> Path:
+    folder = os.environ.get("BIASCAL_DATA")
+    if folder and (local := Path(folder) / name).is_file():
+        if pooch.file_hash(str(local)) != sha256:
+            raise InputError(f"{local} is not the pinned file: its hash differs. Get it from {url}")
+        return local
+    pooch.get_logger().setLevel("WARNING")  # its notes hold paths, which notebooks must not show
+    try:
+        return Path(pooch.retrieve(url, sha256, fname=name, path=pooch.os_cache("biascal")))
+    except ValueError:
+        raise InputError(
+            f"{url} does not have the pinned hash {sha256}; it was not kept."
+        ) from None

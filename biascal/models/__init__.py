@@ -1,0 +1,1 @@
+"""Calibration methods, each with the shape fit -> predict, and their simulators."""

@@ -1,0 +1,81 @@
+"""Run independent tasks here or on a cluster, with results that do not depend on where."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed, parallel_config
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from biascal.errors import InputError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@contextmanager
+def workers(jobs: int = 1, scheduler: str | None = None) -> Iterator[None]:
+    """Send the tasks started in this block to `jobs` processes, or to a Dask scheduler."""
+    if jobs == 0:
+        raise InputError("--jobs must be 1 or more, or -1 for every core.")
+    with ExitStack() as stack:
+        stack.enter_context(_thread_pools().limit(limits=1))
+        if scheduler:
+            stack.enter_context(_connect(scheduler))
+            stack.enter_context(parallel_config(backend="dask", n_jobs=-1))
+        else:
+            stack.enter_context(parallel_config(n_jobs=jobs))
+        yield
+
+
+def run_tasks(
+    work: Callable[[Task, np.random.Generator], Result],
+    tasks: Sequence[Task],
+    rng: np.random.Generator,
+    label: str,
+) -> list[Result]:
+    """Call `work(task, rng)` for each task, each with a random stream of its own.
+
+    Progress is shown under `label` once the work has taken two seconds, on a terminal only.
+
+    >>> run_tasks(lambda task, rng: task + 1, [1, 2], np.random.default_rng(0), "adding")
+    [2, 3]
+    """
+    streams = rng.spawn(len(tasks))
+    calls = (delayed(_on_one_thread)(work, *pair) for pair in zip(tasks, streams, strict=True))
+    results = Parallel(return_as="generator")(calls)
+    return list(tqdm(results, label, len(tasks), disable=None, leave=False, delay=2))
+
+
+def _on_one_thread(
+    work: Callable[[Task, np.random.Generator], Result], task: Task, rng: np.random.Generator
+) -> Result:
+    # Threaded BLAS sums in another order, which would make the last digits depend on --jobs.
+    with _thread_pools().limit(limits=1):
+        return work(task, rng)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, found only once it is loaded)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[None]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs the dask extra: pip install ".[dask]".') from None
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r} ({error}). Check --scheduler."
+        ) from None
+    with client:
+        yield

@@ -1,0 +1,1 @@
+"""Results to figures. Nothing is fitted here."""

@@ -1,0 +1,1 @@
+"""Regression of compositions on a design: estimators, resampling and tests."""

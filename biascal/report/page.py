@@ -1,0 +1,78 @@
+"""A self-contained HTML page. Every string given to it is text, never markup."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from html import escape
+from importlib.resources import files
+from typing import Literal
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from biascal.plots.style import png
+
+
+def stylesheet() -> str:
+    """The CSS that all reports share."""
+    return files("biascal.report").joinpath("style.css").read_text(encoding="utf-8")
+
+
+class Page:
+    """Build a report from top to bottom, then call `html`."""
+
+    def __init__(self, title: str) -> None:
+        self._title = escape(title)
+        self._parts = [f"<h1>{self._title}</h1>"]
+
+    def heading(self, text: str, level: int = 2) -> None:
+        self._parts.append(f"<h{level}>{escape(text)}</h{level}>")
+
+    def text(
+        self, text: str, tone: Literal["", "pass", "warn", "fail", "quote", "aside"] = ""
+    ) -> None:
+        self._parts.append(f'<p class="{tone}">{escape(text)}</p>')
+
+    def bullets(self, items: Iterable[str]) -> None:
+        if rows := "".join(f"<li>{escape(item)}</li>" for item in items):
+            self._parts.append(f"<ul>{rows}</ul>")
+
+    def figure(self, figure: Figure, caption: str) -> None:
+        image, caption = b64encode(png(figure)).decode(), escape(caption)
+        self._parts.append(
+            f'<figure><img src="data:image/png;base64,{image}" alt="{caption}">'
+            f"<figcaption>{caption}</figcaption></figure>"
+        )
+
+    def table(self, table: pd.DataFrame, rows: int = 25, whole: str = "") -> None:
+        """Show the first `rows` rows without the index; `whole` names the file with the rest."""
+        kinds = [' class="number"' if dtype.kind in "fiu" else "" for dtype in table.dtypes]
+
+        def row(cells: Iterable[object], tag: str) -> str:
+            pairs = zip(kinds, cells, strict=True)
+            return "<tr>" + "".join(f"<{tag}{k}>{_cell(c)}</{tag}>" for k, c in pairs) + "</tr>"
+
+        body = "".join(row(cells, "td") for cells in table.head(rows).itertuples(index=False))
+        self._parts.append(
+            f'<div class="scroll"><table><thead>{row(table.columns, "th")}</thead>'
+            f"<tbody>{body}</tbody></table></div>"
+        )
+        if len(table) > rows:
+            rest = f"; all are in {whole}" if whole else ""
+            self.text(f"The first {rows} of {len(table):,} rows{rest}.", "aside")
+
+    def html(self) -> str:
+        return (
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f"<title>{self._title}</title><style>{stylesheet()}</style></head>\n<body>\n"
+            + "\n".join(self._parts)
+            + "\n</body></html>\n"
+        )
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}"
+    return escape(str(value))

@@ -1,0 +1,1 @@
+"""Labelled tables in, labelled results out: one module for each command."""
