@@ -1,0 +1,59 @@
+"""How predictions compare with known compositions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from biascal.models.base import Prediction
+from biascal.simplex import Array, l1_distance
+
+
+@dataclass(frozen=True)
+class Score:
+    """An empty set counts as a miss, and is left out of the width."""
+
+    n: int
+    contained: int
+    mean_width: float
+    median_l1: float
+    mean_l1: float
+    empty: int
+
+
+def covered(prediction: Prediction, truth: Array) -> Array:
+    """For each sample and taxon, whether the bounds hold the truth."""
+    return (prediction.lower <= truth) & (truth <= prediction.upper)
+
+
+def contained(prediction: Prediction, truth: Array) -> Array:
+    """For each sample, whether the bounds hold all of its taxa."""
+    return np.asarray(covered(prediction, truth).all(axis=-1))
+
+
+def score(prediction: Prediction, truth: Array) -> Score:
+    """Containment, with the width that it cost and the error of the estimates."""
+    widths = (prediction.upper - prediction.lower)[~prediction.empty]
+    errors = l1_distance(prediction.estimate, truth)
+    errors = errors[~np.isnan(errors)]
+    return Score(
+        n=len(prediction.lower),
+        contained=int(contained(prediction, truth).sum()),
+        mean_width=float(widths.mean()) if widths.size else np.nan,
+        median_l1=float(np.median(errors)) if errors.size else np.nan,
+        mean_l1=float(errors.mean()) if errors.size else np.nan,
+        empty=int(prediction.empty.sum()),
+    )
+
+
+def wilson_interval(successes: int, trials: int, level: float = 0.95) -> tuple[float, float]:
+    """Wilson's approximate two-sided limits for a rate, from independent trials.
+
+    >>> [round(end, 4) for end in wilson_interval(300, 300)]
+    [0.9874, 1.0]
+    """
+    square = float(ndtri((1 + level) / 2)) ** 2
+    middle = successes + square / 2
+    reach = (square * (successes * (trials - successes) / trials + square / 4)) ** 0.5
+    lower, upper = ((middle + sign * reach) / (trials + square) for sign in (-1, 1))
+    return (lower if successes > 0 else 0.0), (upper if successes < trials else 1.0)
