@@ -1,14 +1,45 @@
 """From a study's files to one checked `Experiment`."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict, Unpack
+from dataclasses import replace
+from typing import TypedDict, Unpack
 
+import numpy as np
 import pandas as pd
 
 from biascal.errors import InputError, listing
 from biascal.experiment import ONE_BATCH, Experiment
+from biascal.io.columns import exclude_taxa, sum_to_members
+from biascal.io.counts import read_counts
+from biascal.io.features import FeatureTable
+from biascal.io.formats.detect import open_source
+from biascal.io.formats.tables import Clues
+from biascal.io.grid import Grid
+from biascal.io.labels import as_names, find_samples
+from biascal.io.lineage import rank_index
+from biascal.io.name_map import read_name_map
+from biascal.io.nominal import control_rows, read_nominal, standard_table
+from biascal.io.orientation import CERTAIN, known_ids
+from biascal.io.sheet import (
+    align_sheet,
+    open_sheet,
+    read_sheet,
+    sheet_column,
+    sheet_ids,
+    sheet_numbers,
+)
+from biascal.io.source import Source
+from biascal.io.taxonomy import open_taxonomy, with_taxonomy
 
-Source = Any
+__all__ = [
+    "Reading",
+    "Source",
+    "load_experiment",
+    "load_features",
+    "read_sheet",
+    "sheet_column",
+    "sheet_numbers",
+]
 
 
 class Reading(TypedDict, total=False):
@@ -21,27 +52,6 @@ class Reading(TypedDict, total=False):
     orientation: str | None
     table: str | None
     decimal: str | None
-
-
-def read_sheet(source: Source) -> pd.DataFrame:
-    """A sample sheet as text, indexed by its first column."""
-    if isinstance(source, pd.DataFrame):
-        return source.astype(object).fillna("").astype(str).rename(index=str, columns=str)
-    sep = "," if str(source).endswith(".csv") else "\t"
-    skip = 2 if str(source).endswith(".motus") else 0
-    return pd.read_csv(source, sep=sep, skiprows=skip, dtype=str, na_filter=False, index_col=0)
-
-
-def sheet_column(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
-    """One column as text."""
-    if name not in sheet:
-        raise InputError(f"{flag}: the sample sheet has no column {name!r}: {listing(sheet)}.")
-    return sheet[name]
-
-
-def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
-    """One column as floats, NaN where empty."""
-    return sheet_column(sheet, name, flag).replace("", "nan").astype(float)
 
 
 def load_experiment(
@@ -57,18 +67,104 @@ def load_experiment(
     members: Sequence[str] = (),
     **reading: Unpack[Reading],
 ) -> Experiment:
-    """Read and align a study's tables."""
-    table = read_sheet(counts).astype(float).drop(columns=list(reading.get("exclude") or ()))
-    if str(counts).endswith(".motus"):
-        table = table.T
-    known = table.iloc[:0] if nominal is None else read_sheet(nominal).astype(float)
-    known = known.div(known.sum(axis=1), axis=0).reindex(columns=table.columns, fill_value=0.0)
-    sheet = pd.DataFrame(index=table.index)
-    if samples is not None:
-        sheet = read_sheet(samples)
-        if "Run_accession" in sheet:
-            sheet = sheet.reset_index().set_index("Run_accession")
-        sheet = sheet.reindex(table.index, fill_value="")
-    batches = sheet_column(sheet, batch, "--batch") if batch else pd.Series(ONE_BATCH, table.index)
-    whole = (table % 1 == 0).all(axis=None)
-    return Experiment(table, "counts" if whole else "relative", known, sheet, batches)
+    """Read and align a study's tables, each a path, a pandas object or a `biom.Table`.
+
+    Parameters
+    ----------
+    controls
+        The samples that hold `standard`, or the one composition in `nominal`. With a row for
+        each control in `nominal`, the rows to use.
+    spike_in
+        The controls hold other taxa too, so a nominal row covers only its members.
+    known_samples
+        Further ids that must be among the samples, such as blanks.
+    members
+        Taxa of a saved calibration. Each gets a column of exactly that name, unless excluded.
+    """
+    controls, known_samples = as_names(controls), as_names(known_samples)
+    composition = _open_composition(nominal, standard, controls)
+    table = load_features(
+        counts, samples, composition, [*controls, *known_samples], members, **reading
+    )
+    find_samples(known_samples, table.samples, "--blanks", table.name, exactly=True)
+    known = pd.DataFrame()
+    if composition is not None:
+        clues = Clues(known_ids(table.samples, table.features), decimal=reading.get("decimal"))
+        given, _ = read_nominal(composition, clues)
+        known, table = control_rows(given, table, controls, spike_in), table.noting(*given.notices)
+    table, kept = exclude_taxa(table, reading.get("exclude"), [*known.columns, *members])
+    table, known, matches = sum_to_members(
+        table,
+        known.loc[:, known.columns.isin(kept)],
+        [member for member in members if member in kept],
+        rank_index(reading.get("rank")),
+        read_name_map(reading.get("name_map")),
+        spike_in,
+    )
+    amounts = table.frame()
+    if table.relative:
+        amounts = amounts.div(np.where(table.totals > 0, table.totals, 1), axis=0)
+    sheet = pd.DataFrame(index=amounts.index) if table.sheet is None else table.sheet
+    sheet = sheet.set_axis(amounts.index)
+    sheet.attrs = {"name": table.name, **sheet.attrs, "decimal": reading.get("decimal")}
+    batches = _batches(sheet, batch, table.totals > 0)
+    return Experiment(amounts, table.kind, known, sheet, batches, matches, table.notices)
+
+
+def load_features(
+    counts: Source,
+    samples: Source | None = None,
+    composition: Grid | FeatureTable | None = None,
+    sample_ids: Sequence[str] = (),
+    members: Sequence[str] = (),
+    **reading: Unpack[Reading],
+) -> FeatureTable:
+    """The counts with their lineages and sheet, oriented by the ids that the rest shares."""
+    if unknown := reading.keys() - Reading.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {listing(sorted(unknown))}")
+    sheet = None if samples is None else open_sheet(samples)
+    source = reading.get("taxonomy")
+    taxonomy = None if source is None else open_taxonomy(source)
+    known = known_ids(
+        [*sample_ids, *(sheet_ids(sheet) if sheet else ())],
+        [*members, *(taxonomy[1][0] if taxonomy else ())],
+    )
+    if composition is not None:
+        given, evidence = read_nominal(composition, Clues(known, decimal=reading.get("decimal")))
+        if len(given.samples) == 1:  # its label may be a mere heading, such as "value"
+            given, evidence = replace(given, samples=[]), CERTAIN
+        known = {**known_ids(given.samples, given.features, min(evidence, CERTAIN)), **known}
+    clues = Clues(
+        known, sheet.header if sheet else (), reading.get("orientation"), reading.get("decimal")
+    )
+    table = read_counts(counts, clues, reading.get("table"), rank_index(reading.get("rank")))
+    if taxonomy:
+        table = with_taxonomy(table, *taxonomy)
+    if sheet:
+        rows, notices = align_sheet(sheet, table.samples)
+        table = replace(table, sheet=rows).noting(*notices)
+    return table
+
+
+def _open_composition(
+    nominal: Source | None, standard: str | None, controls: list[str]
+) -> Grid | FeatureTable | None:
+    if standard and nominal is not None:
+        raise InputError("--nominal and --standard both say what the controls hold. Give one.")
+    if nominal is not None:
+        return open_source(nominal, "nominal")
+    if controls and not standard:
+        raise InputError("--controls needs their composition. Give --standard or --nominal.")
+    return standard_table(standard) if standard else None
+
+
+def _batches(sheet: pd.DataFrame, column: str | None, has_reads: np.ndarray) -> pd.Series:
+    if not column:
+        return pd.Series(ONE_BATCH, sheet.index)
+    batches = sheet_column(sheet, column, "--batch")
+    if len(lacking := batches.index[(batches == "") & has_reads]):
+        raise InputError(
+            f"{sheet.attrs['name']}, column {batches.name!r}: gives no batch for "
+            f"{listing(lacking)}. Give every sample of the counts a row and a batch."
+        )
+    return batches

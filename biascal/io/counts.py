@@ -1,0 +1,54 @@
+"""The table of counts, from any source."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from biascal.errors import InputError, listing
+from biascal.io.features import FeatureTable
+from biascal.io.formats.detect import open_source
+from biascal.io.formats.profilers import one_rank, read_profile
+from biascal.io.formats.tables import Clues, read_table
+from biascal.io.grid import Grid
+from biascal.io.numbers import are_wholes
+from biascal.io.source import Source
+
+
+def read_counts(
+    source: Source, clues: Clues, table: str | None = None, rank: int | None = None
+) -> FeatureTable:
+    """The checked table, with `relative` settled. `rank` chooses among MetaPhlAn's rows."""
+    content = open_source(source, "counts", table)
+    if isinstance(content, Grid):
+        content = _from_grid(content, clues, table).noting(*content.notices)
+    return _with_kind(one_rank(content.checked(), rank))
+
+
+def _from_grid(grid: Grid, clues: Clues, label: str | None) -> FeatureTable:
+    if profile := read_profile(grid, label, clues.decimal):
+        return profile
+    table, evidence = read_table(grid, clues)
+    if not evidence:
+        raise InputError(
+            f"{grid.name}: nothing shows whether its rows ({listing(table.samples, 3)}) or its "
+            f"columns ({listing(table.features, 3)}) are the samples. Give --orientation "
+            "samples-in-rows or --orientation samples-in-columns."
+        )
+    return table
+
+
+def _with_kind(table: FeatureTable) -> FeatureTable:
+    """Reads are whole numbers that do not sum to 1 or 100 in every sample."""
+    if table.relative or are_wholes(table.totals):
+        return replace(table, relative=True)
+    fractions, place = table.find(lambda values: values != np.rint(values))
+    if not fractions:
+        return table
+    if fractions < table.find(lambda values: values > 0)[0] / 4:
+        raise InputError(
+            f"{place} is not a whole number, though most others are. Correct it, or round "
+            "estimated counts."
+        )
+    return replace(table, relative=True).noting(
+        f"{table.name}: its values are not whole numbers, so they count as shares, not reads."
+    )

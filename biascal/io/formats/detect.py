@@ -1,0 +1,102 @@
+"""Telling a format by its content, and opening archives in memory."""
+
+import os
+import re
+import zipfile
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+
+import pandas as pd
+
+from biascal.errors import InputError, listing
+from biascal.io.features import FeatureTable
+from biascal.io.formats.biom import from_biom, read_hdf5, read_json
+from biascal.io.formats.choice import Role, choose
+from biascal.io.formats.excel import read_workbook
+from biascal.io.formats.r import read_r
+from biascal.io.formats.text import read_text
+from biascal.io.grid import Grid, grid_from_frame
+from biascal.io.source import Source, check_bytes, parsing, read_bytes
+
+_QIIME_TABLES = r"[^/]+/data/(feature-table\.biom|taxonomy\.tsv|metadata\.tsv|level-(\d+)\.csv)"
+
+
+def open_source(source: Source, role: Role, table: str | None = None) -> Grid | FeatureTable:
+    """The cells of any source, or its feature table where the format fixes the layout."""
+    name = f"the {role} table"
+    if isinstance(source, str | os.PathLike):
+        return _open_bytes(read_bytes(Path(source).expanduser()), str(source), role, table)
+    if isinstance(source, dict | pd.Series):
+        source = pd.Series(source).rename("value").to_frame()
+    if isinstance(source, pd.DataFrame):
+        if source.size and all(isinstance(dtype, pd.SparseDtype) for dtype in source.dtypes):
+            samples, features = (list(map(str, axis)) for axis in source.axes)
+            return FeatureTable(
+                name, "DataFrame", source.sparse.to_coo().tocsc(), samples, features
+            )
+        return grid_from_frame(source, name)
+    if hasattr(source, "matrix_data"):
+        return from_biom(source, name)
+    raise InputError(
+        f"Give {name} as a path, DataFrame or biom.Table, not {type(source).__name__}."
+    )
+
+
+def _open_bytes(data: bytes, name: str, role: Role, table: str | None) -> Grid | FeatureTable:
+    if data.startswith(b"PK\x03\x04"):
+        return _open_archive(data, name, role, table)
+    if re.match(rb"RD[XAB][23]\n|[XB]\n\0|A\n[23]\n\d{6}", data):
+        return read_r(data, name, role, table)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(
+            f"{name}: is an old or encrypted Excel file. Save it as plain xlsx or CSV."
+        )
+    return _open_table(data, name)
+
+
+def _open_table(data: bytes, name: str) -> Grid | FeatureTable:
+    if data.startswith(b"\x89HDF"):
+        return read_hdf5(data, name)
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', data):
+        return read_json(data, name)
+    return read_text(data, name)
+
+
+def _open_archive(data: bytes, name: str, role: Role, table: str | None) -> Grid | FeatureTable:
+    with (
+        parsing(name, "a QIIME 2 artifact or Excel workbook"),
+        zipfile.ZipFile(BytesIO(data)) as zip,
+    ):
+        check_bytes(sum(member.file_size for member in zip.infolist()), name)
+        members = [path for path in zip.namelist() if not re.search("^__MACOSX|/$", path)]
+        if "xl/workbook.xml" in members:
+            return read_workbook(data, name, role, table)
+        if about := [path for path in members if re.fullmatch(r"[^/]+/metadata\.yaml", path)]:
+            declared = re.search(r"(?m)^type: *(.*)", zip.read(about[0]).decode())
+            return _open_qiime(zip, name, declared[1].strip() if declared else "", role, table)
+        if len(members) != 1:
+            raise InputError(f"{name}: is an archive of {listing(members, 3)}. Give one table.")
+        return _open_table(zip.read(members[0]), name)
+
+
+def _open_qiime(
+    zip: zipfile.ZipFile, name: str, type: str, role: Role, table: str | None
+) -> Grid | FeatureTable:
+    found = [match for path in zip.namelist() if (match := re.fullmatch(_QIIME_TABLES, path))]
+    usable = {
+        "samples": "FeatureTable|Visualization|.*Metadata",
+        "taxonomy": r"FeatureTable|Visualization|FeatureData\[Taxonomy",
+    }.get(role, r"FeatureTable\[(Relative)?Frequency|Visualization")
+    if not found or not re.match(usable, type):
+        raise InputError(
+            f"{name}: is a QIIME 2 {type or 'archive'}, which holds no {role} table. Counts are a "
+            "FeatureTable[Frequency]; a FeatureData[Taxonomy] goes with --taxonomy."
+        )
+    found.sort(key=lambda match: int(match[2] or 0))  # a bar plot's deepest level comes last
+    paths = {Path(match[1]).stem: match[0] for match in found}
+    path = paths[choose(list(paths), name, role, table)] if table else found[-1][0]
+    content = replace(_open_table(zip.read(path), name), format=f"QIIME 2 {type}")
+    if isinstance(content, FeatureTable):
+        return replace(content, relative="RelativeFrequency" in type)
+    return content

@@ -1,0 +1,108 @@
+"""What headers and ids usually mean, and finding an id that was typed a little differently."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from biascal.errors import InputError, listing
+
+# These patterns are matched against the whole of `bare(header)`.
+SAMPLE = r"x?(sample|library|specimen|control|mock)s?(id|name)?|run(accession)?"
+TAXON = (
+    r"x?(otu|asv|zotu|motu|feature|taxon|taxa|organism|clade|member|observation)s?(id|name)?"
+    r"|(species|genus|strain|scientific)(name)?|taxonomy|lineage|consensustaxonomy"
+)
+ID = rf"{SAMPLE}|{TAXON}|id|name|index|rownames?|unnamed0"
+LINEAGE = r"(consensus)?(taxonomy|lineage)|taxon|classification|taxpath"
+AMOUNT = (
+    r"(read|raw)?counts?|n|n?reads|(rel|relative)?abundance|value|freq|frequency|proportion"
+    r"|percent(age)?|fraction|share|parts|nominal|expected|actual|observed|newestreads"
+)
+TOTAL = r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?|summe|gesamt"
+ABOUT_FEATURES = (
+    r"(ncbi|clade)?tax(onomy|on)?ids?|confidence|consensus|(seq|sequence)?length|size|identity"
+    r"|evalue|prevalence|mean|average|sequence|notes?|comments?|description|additionalspecies"
+)
+ABOUT_SAMPLES = (
+    r"(plate|batch|run|lane|well|barcode|replicate|rep|subject|patient|individual|group|site|lab"
+    r"|protocol|treatment|cage|visit)(id|no|number)?|day|week|year|time(point)?|date|age|sex|bmi"
+    r"|ph|weight|temperature|latitude|longitude|(read|sequencing)?depth|librarysize|n?reads"
+    r"|dilution(factor)?|(dna)?conc(entration)?(ngul|ngμl)?|biomass|notes?|comments?|description"
+)
+MISSING = r"|na|nan|null|none|nd"
+
+# These are matched against ids as they are written.
+ANONYMOUS_FEATURE = r"(?i:(?:z?otu|asv|sv|seq|denovo)[ _.-]?\d+)|[0-9a-f]{32}|[ACGTN]{30,}"
+LINEAGE_TEXT = r"(?:[a-z]{1,2}|D_\d+)__.*|[^;|]+[;|].*"
+
+
+def bare(text: str) -> str:
+    """Letters and digits alone, in lower case.
+
+    >>> bare("#Sample ID")
+    'sampleid'
+    """
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def means(pattern: str, header: str) -> bool:
+    """Whether a header is one of the usual names for something."""
+    return re.fullmatch(pattern, bare(header)) is not None
+
+
+@lru_cache(maxsize=2**16)
+def loose(text: str) -> str:
+    """A name without its letter case and its choice of space, underscore, dot or hyphen."""
+    return re.sub(r"[\s_.-]+", " ", text.casefold()).strip()
+
+
+def as_names(given: Iterable[object] | None) -> list[str]:
+    """Distinct names as text, from several, one or none."""
+    names = [given] if isinstance(given, str) else () if given is None else given
+    return list(dict.fromkeys(str(name).strip() for name in names))
+
+
+def locate(wanted: Iterable[str], among: Sequence[str]) -> dict[str, str]:
+    """Each wanted id's spelling in `among`: itself, or else the only one that is loosely equal."""
+    wanted, exact = list(wanted), set(among)
+    found = {name: name for name in wanted if name in exact}
+    if rest := [name for name in wanted if name not in found]:
+        free = [name for name in among if name not in found]
+        offered, asked = Counter(map(loose, free)), Counter(map(loose, set(rest)))
+        spelling = {loose(name): name for name in free}
+        for name in rest:
+            if offered[loose(name)] == asked[loose(name)] == 1:
+                found[name] = spelling[loose(name)]
+    return found
+
+
+def nearest(name: str, among: Iterable[str]) -> str:
+    """The most similar names, for a message. They are never used as a match."""
+    spelling = {loose(other)[:80]: other for other in among}
+    close = difflib.get_close_matches(loose(name)[:80], spelling, n=3, cutoff=0.6)
+    close = close or difflib.get_close_matches(loose(name)[:80], list(spelling)[:2000], 3, 0)
+    return listing(spelling[key][:120] for key in close)
+
+
+def find_samples(
+    wanted: Iterable[str], among: Sequence[str], asker: str, name: str, *, exactly: bool = False
+) -> list[str]:
+    """The wanted samples as the table `name` spells them. `asker` is the flag or file of them."""
+    wanted = list(wanted)
+    found = {id: id for id in set(wanted) & set(among)} if exactly else locate(wanted, among)
+    if absent := [id for id in wanted if id not in found]:
+        raise InputError(
+            f"{asker}: {listing(absent)} {'is' if len(absent) == 1 else 'are'} not among the samples of {name}. The nearest ids are "
+            f"{nearest(absent[0], among)}. Correct the id, or remove it."
+        )
+    return [found[id] for id in wanted]
+
+
+def check_unique(ids: Iterable[str], what: str, name: str) -> None:
+    """Refuse repeated ids."""
+    if repeated := [label for label, times in Counter(ids).items() if times > 1]:
+        raise InputError(
+            f"{name}: duplicate {what} {listing(repeated)}. Rename, merge or remove the repeats."
+        )

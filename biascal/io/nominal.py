@@ -1,0 +1,103 @@
+"""The known composition of the controls."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from biascal.errors import InputError, listing
+from biascal.io.features import FeatureTable
+from biascal.io.formats.tables import Clues, read_table
+from biascal.io.grid import Grid
+from biascal.io.labels import find_samples, locate, loose
+from biascal.io.numbers import sums_to
+from biascal.io.standards import find_standard
+from biascal.simplex import Array
+
+
+def standard_table(name: str) -> FeatureTable:
+    """A commercial standard, as a nominal table of one unnamed row."""
+    rows = find_standard(name)
+    name, basis, source = rows.loc[0, ["standard", "basis", "source"]]
+    notice = f"Nominal values are shares of {basis} in {source}."
+    shares = (rows["percent"] / rows["percent"].sum()).to_numpy()[None]
+    return FeatureTable(name, "standard", shares, [""], list(rows["taxon"]), notices=(notice,))
+
+
+def read_nominal(content: Grid | FeatureTable, clues: Clues) -> tuple[FeatureTable, float]:
+    """Compositions by members, with NaN for empty cells, and the evidence for that orientation."""
+    if isinstance(content, FeatureTable):
+        return content, np.inf
+    value = content.header[-1]
+    if len(content.header) == 2 and re.fullmatch(r"[\d.,]+(e[+-]?\d+)? ?%?", value, re.I):
+        if clues.known.get(loose(value), 0) <= 0:
+            content = content.under_header(["taxon", "value"])
+    clues = replace(clues, optional=True)
+    table, evidence = read_table(content, clues)
+    if len(table.features) == 1:  # one list of members, whichever way it runs
+        flipped = "columns" if table.samples[0] not in content.header else "rows"
+        table, evidence = read_table(content, replace(clues, orientation=f"samples-in-{flipped}"))
+    return table, evidence
+
+
+def control_rows(
+    nominal: FeatureTable, counts: FeatureTable, controls: Sequence[str], spike_in: bool
+) -> pd.DataFrame:
+    """The controls, as the counts spell and order them, by their members, as given."""
+    given = nominal.frame()
+    complete = replace(nominal, values=given.fillna(0).to_numpy()).checked()
+    _check_sums(nominal, given.to_numpy(), spike_in)
+    given = complete.frame()
+    named = find_samples(controls, counts.samples, "--controls", counts.name)
+    if len(given) == 1 and named:
+        given = given.iloc[[0] * len(named)].set_axis(named)
+    elif len(given) == 1 and not locate(given.index, counts.samples):
+        raise InputError(
+            f"{nominal.name}: gives one composition, and names no sample of {counts.name}. Say "
+            f"which samples hold it with --controls ID,ID.{_likely_controls(counts)}"
+        )
+    elif named:
+        given = given.loc[find_samples(named, nominal.samples, "--controls", nominal.name)]
+        given = given.set_axis(named)
+    else:
+        given = given.set_axis(find_samples(given.index, counts.samples, nominal.name, counts.name))
+    return given.loc[[id for id in counts.samples if id in given.index], given.any()]
+
+
+def _check_sums(nominal: FeatureTable, values: Array, spike_in: bool) -> None:
+    """Parts may sum to anything, so refuse only what looks like a whole with a slip in it."""
+    totals, largest = np.nansum(values, axis=1), np.nan_to_num(values).max(axis=1)
+    whole = sums_to(totals, 1) | sums_to(totals, 100)
+    fractional = (values % 1 > 0).any(axis=1)
+    among_percentages = sums_to(totals, 100).mean() >= 0.5
+    like_proportions = fractional & ((largest < 1) | (sums_to(totals, 1) & fractional).any())
+    like_percentages = (abs(totals - 100) <= 50) & fractional | among_percentages | nominal.relative
+    slipped = ~whole & (like_proportions | like_percentages)
+    # A spike's members may be given as shares of the whole sample, and so fall short.
+    slipped &= not spike_in or totals > np.where(like_percentages, 100, 1)
+    for row, id in enumerate(nominal.samples):
+        place = f"{nominal.name}, control {id!r}" if len(totals) > 1 else nominal.name
+        if not totals[row]:
+            raise InputError(f"{place}: has no member. Remove it; a blank goes in --blanks.")
+        if not whole[row] and (empty := np.isnan(values[row])).any():
+            raise InputError(
+                f"{place}: the value of {listing(np.array(nominal.features)[empty])} is missing, "
+                f"and the rest sum to {totals[row]:.6g}. Fill it in, with 0 for none."
+            )
+        if slipped[row]:
+            raise InputError(
+                f"{place}: sums to {totals[row]:.6g}, which is neither 1 nor 100. Look for a "
+                "missing member or a mistyped value, or give every control as whole-number parts."
+            )
+
+
+def _likely_controls(counts: FeatureTable) -> str:
+    """Only a hint: a sample labelled mock may be a mock-treated animal."""
+    sheet = pd.DataFrame(index=counts.samples) if counts.sheet is None else counts.sheet
+    rows = (" ".join(row) for row in sheet.itertuples())
+    likely = [
+        id for id, row in zip(sheet.index, rows, strict=True) if re.search("(?i)mock|zymo", row)
+    ]
+    return f" These are labelled as mocks: {','.join(likely[:24])}" if likely else ""

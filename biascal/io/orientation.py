@@ -1,0 +1,57 @@
+"""Which side of a table holds the samples."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from biascal.io.labels import ANONYMOUS_FEATURE, LINEAGE_TEXT, SAMPLE, TAXON, loose, means
+from biascal.io.numbers import are_wholes
+from biascal.simplex import Array
+
+ORIENTATIONS = ("samples-in-rows", "samples-in-columns")
+CERTAIN = 100.0
+Known = Mapping[str, float]  # evidence from other tables: positive for samples, negative for taxa
+
+_SAMPLE_LIKE = re.compile(
+    r"(?i)(sample|mock|blank|control|ctrl|zymo|ntc|neg|stool|patient|subject).*"
+    r"|s[_-]?\d.*|[sed]r[rsx]\d+.*"
+)
+_TAXON_LIKE = re.compile(
+    rf"{ANONYMOUS_FEATURE}|{LINEAGE_TEXT}|(?i:(?:taxon|taxa|species|genus|feature|sp)[ _.-]?\w{{1,5}})"
+    r"|(?i:[a-z]+(?:ella|coccus|bacter|bacterium|bacillus|monas|aceae|ales|oides|myces|ichia|idium"
+    r"|eria|spira|vibrio)(?:[ _.-].*)?)"
+)
+_BINOMIAL_LIKE = re.compile(r"[A-Z][a-z]+(?:a|us|um|er|is|as|es|o)[ _.][a-z]{4,}")
+
+
+def known_ids(
+    samples: Iterable[str] = (), taxa: Iterable[str] = (), weight: float = CERTAIN
+) -> Known:
+    """Evidence that these ids are samples and taxa."""
+    return {loose(id): -weight for id in taxa} | {loose(id): weight for id in samples}
+
+
+def samples_in_rows(
+    rows: Sequence[str], columns: Sequence[str], values: Array, corner: str, known: Known
+) -> float:
+    """The evidence that rows are samples: positive for, negative against, zero if there is none.
+
+    Shared ids outweigh the look of the names, which outweighs sums of 1 or 100. The corner cell
+    counts least, because transposing a table leaves it where it was.
+    """
+    evidence = _as_samples(rows, known) - _as_samples(columns, known)
+    filled = ~np.isnan(values)
+    evidence += 4 * (
+        are_wholes(values.sum(1, where=filled)) - are_wholes(values.sum(0, where=filled))
+    )
+    return evidence + means(SAMPLE, corner) - means(TAXON, corner)
+
+
+def _as_samples(ids: Sequence[str], known: Known) -> float:
+    shared = [known[key] for key in map(loose, ids) if key in known] if known else []
+    some = ids[:: len(ids) // 200 + 1]
+    samples = [bool(_SAMPLE_LIKE.fullmatch(id)) for id in some]
+    taxa = [bool(_TAXON_LIKE.fullmatch(id) or _BINOMIAL_LIKE.fullmatch(id)) for id in some]
+    looks = 2 * (np.mean(samples) >= 0.5) - 8 * (np.mean(taxa) >= 0.5)
+    return float(looks + (np.mean(shared) if shared else 0))

@@ -1,0 +1,106 @@
+"""Sample sheets."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from biascal.errors import InputError, listing
+from biascal.io.features import FeatureTable
+from biascal.io.formats.detect import open_source
+from biascal.io.formats.tables import counts_rows
+from biascal.io.grid import Grid, grid_from_frame
+from biascal.io.labels import SAMPLE, check_unique, locate
+from biascal.io.numbers import read_numbers
+from biascal.io.source import Source
+
+
+def read_sheet(source: Source) -> pd.DataFrame:
+    """A sample sheet as text, indexed by its first column."""
+    grid = open_sheet(source)
+    return _indexed(grid, _first_column(grid))
+
+
+def open_sheet(source: Source) -> Grid:
+    """The cells of a sample sheet, or of the one inside a phyloseq or BIOM file."""
+    content = open_source(source, "samples")
+    if isinstance(content, FeatureTable):
+        if content.sheet is None:
+            raise InputError(f"{content.name}: holds no sample metadata. Give --samples a sheet.")
+        return grid_from_frame(content.sheet.rename_axis("sample"), content.name)
+    check_unique(filter(None, content.header[1:]), "column", content.name)
+    for at in range(1, len(content.header)):
+        if not content.header[at] and content.format.startswith("CSV"):
+            line = content.lines[content.codes[:, at] > 0][0]
+            raise InputError(
+                f"{content.name}, row {line}: column {at + 1} has a value but no header. "
+                "Name the column, or put quotes round text that holds the separator."
+            )
+    return content
+
+
+def sheet_ids(grid: Grid) -> list[str]:
+    """The cells that probably name samples."""
+    return [id for at in {_first_column(grid), *grid.find(SAMPLE)} for id in grid.column(at) if id]
+
+
+def align_sheet(grid: Grid, samples: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The sheet's rows for these samples, and notices.
+
+    The ids are in the first column, unless another column names more of the samples.
+    """
+    first = _first_column(grid)
+    column, found = first, locate(samples, grid.column(first))
+    for other in range(len(grid.header)) if len(found) < len(samples) else ():
+        cells = list(filter(None, grid.column(other)))
+        # Small whole numbers, such as wells, would match numbered samples by chance.
+        by_chance = found and grid.numeric[grid.codes[:, other]].all()
+        if len(set(cells)) == len(cells) and not by_chance:
+            if len(there := locate(samples, cells)) > len(found):
+                column, found = other, there
+    if not found:
+        raise InputError(
+            f"{grid.name}: no column holds the counts' sample ids ({listing(samples, 3)}); its "
+            f"first has {listing(grid.column(first), 3)}. Put the ids in the first column."
+        )
+    sheet = _indexed(grid, column).reindex([found.get(id, "") for id in samples], fill_value="")
+    notices = []
+    if column != first and grid.header[column]:
+        notices.append(f"{grid.name}: sample ids were found in column {grid.header[column]!r}.")
+    if absent := [id for id in samples if id not in found]:
+        notices.append(f"{grid.name} has no row for {listing(absent)}.")
+    return sheet.set_axis(pd.Index(samples, name="sample")), notices
+
+
+def sheet_column(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
+    """One column as text; letter case does not matter. `flag` is the option that asked for it."""
+    if not len(sheet.columns):
+        raise InputError(f"{flag} {name} needs a sample sheet with that column. Give --samples.")
+    if not (found := locate([name], list(sheet.columns))):
+        raise InputError(
+            f"{sheet.attrs.get('name', 'The sample sheet')} has no column {name!r}. "
+            f"Give {flag} one of {listing(sheet.columns, 20)}."
+        )
+    return sheet[found[name]]
+
+
+def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
+    """One column as floats, NaN where it is empty or NA."""
+    column = sheet_column(sheet, name, flag)
+    grid = grid_from_frame(column.to_frame(), f"{sheet.attrs.get('name', 'sample sheet')} ({flag})")
+    grid = replace(grid, separator=sheet.attrs.get("separator", ","))
+    values, _ = read_numbers(grid, [1], sheet.attrs.get("decimal"), optional=True)
+    numbers = pd.Series(values[:, 0], grid.column(0), name=column.name)
+    return numbers.reindex(column.index.astype(str)).set_axis(column.index)
+
+
+def _first_column(grid: Grid) -> int:
+    return int(counts_rows(grid) and len(grid.header) > 1)
+
+
+def _indexed(grid: Grid, column: int) -> pd.DataFrame:
+    grid = grid.keep_rows(grid.codes[:, column] > 0)
+    check_unique(grid.column(column), "sample id", grid.name)
+    sheet = grid.frame(at for at, header in enumerate(grid.header) if header and at != column)
+    sheet.index = pd.Index(grid.column(column), name=grid.header[column] or None)
+    sheet.attrs = {"name": grid.name, "separator": grid.separator}
+    return sheet

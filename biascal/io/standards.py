@@ -1,0 +1,51 @@
+"""Commercial mock communities, in `data/standards.csv`."""
+
+import pandas as pd
+
+from biascal.errors import InputError, listing
+from biascal.io.bundled import bundled
+from biascal.io.labels import locate
+from biascal.io.lineage import parse
+
+BASES = {
+    "16s": "16S rRNA gene copies",
+    "16s-18s": "16S and 18S rRNA gene copies",
+    "genomes": "genome copies",
+    "cells": "cells",
+    "dna": "genomic DNA mass",
+}
+SOURCES = {
+    "zymo-d6300": "ZymoBIOMICS D6300, from the maker's manual 1.1.5",
+    "zymo-d6331": "ZymoBIOMICS D6331 (gut), second-hand from the chkMocks package, "
+    "which cites the maker's manual",
+}
+
+
+def all_standards() -> pd.DataFrame:
+    """Columns standard, taxon, percent, basis and source. A species' strains are summed."""
+    table = pd.read_csv(bundled("data/standards.csv"))
+    table["taxon"] = [parse(name).label() for name in table["taxon"]]
+    table = table.melt(["product", "taxon"], list(BASES), "basis", "percent")
+    table = table.groupby(["product", "basis", "taxon"], sort=False, as_index=False).sum()
+    table = table[table["percent"] > 0].sort_values("product", kind="stable", ignore_index=True)
+    return pd.DataFrame(
+        {
+            "standard": table["product"] + "-" + table["basis"],
+            "taxon": table["taxon"],
+            "percent": table["percent"].round(8),
+            "basis": table["basis"].map(BASES),
+            "source": table["product"].map(SOURCES),
+        }
+    )
+
+
+def find_standard(name: str) -> pd.DataFrame:
+    """One standard's rows of `all_standards`."""
+    table = all_standards()
+    names = list(table["standard"].unique())
+    if not (found := locate([name], names)):
+        raise InputError(
+            f"There is no standard {name!r}. Give the product and its basis, one of "
+            f"{listing(names, len(names))}; `biascal standards` describes them."
+        )
+    return table[table["standard"] == found[name]].reset_index(drop=True)
