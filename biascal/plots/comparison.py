@@ -1,0 +1,131 @@
+"""Pictures of a `Comparison`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
+from biascal.workflows.comparison import Comparison
+
+_MARKERS = "o^sDvP*X"
+
+
+@styled
+def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 30) -> Figure:
+    """The bias of the taxa that are most clearly biased, for up to four terms side by side."""
+    terms = list(terms or result.bias_terms[:4])
+    rows = result.coefficients[result.coefficients["term"].isin(terms)].dropna(subset="estimate")
+    clear = rows["estimate"].abs() - (rows["upper"] - rows["estimate"]).fillna(0)
+    chosen = clear.groupby(rows["taxon"]).max().nlargest(taxa).index
+    rows = rows[rows["taxon"].isin(chosen)]
+    order = rows.groupby("taxon")["estimate"].first().sort_values().index
+    figure = Figure((min(9.0, 3.5 + 2 * len(terms)), 1.2 + 0.17 * len(order)))
+    panels = figure.subplots(1, len(terms), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, term in zip(panels, terms, strict=True):
+        part = rows[rows["term"] == term]
+        places = order.get_indexer(part["taxon"])
+        axes.axvline(1, color=GREY, linewidth=0.8)
+        axes.hlines(places, np.exp(part["lower"]), np.exp(part["upper"]), color=BLUE)
+        axes.plot(np.exp(part["estimate"]), places, "o", color=BLUE, markersize=3.5)
+        axes.set_title(label(term, 24))
+        axes.grid(axis="y", color="#EEEEEE")
+        fold_axis(axes, "x")
+    panels[0].set_yticks(range(len(order)), [label(taxon, 44) for taxon in order], fontsize=7.5)
+    figure.supxlabel("Fold bias, relative to the average taxon", fontsize=9)
+    return figure
+
+
+@styled
+def ordination(result: Comparison) -> Figure:
+    """Samples about their specimens' means, before and after the fitted bias is removed."""
+    points, sheet = result.ordination, result.sheet
+    formula = result.estimates.solution.design.formula
+    columns = [c for c in formula.columns if c not in formula.specimen and sheet[c].nunique() <= 8]
+    codes = np.zeros((2, len(sheet)), dtype=int)
+    handles = []
+    for role, column in enumerate(columns[:2]):
+        codes[role], levels = pd.factorize(sheet[column], sort=True)
+        for number, level in enumerate(levels):
+            colour, marker = (GREY, _MARKERS[number]) if role else (PALETTE[number], "o")
+            text = label(f"{column} {level}", 26)
+            handles.append(Line2D([], [], color=colour, marker=marker, linestyle="", label=text))
+    figure = Figure((8.5, 3.6))
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    titles = {"before": "As measured", "after": "Fitted bias removed"}
+    for axes, (stage, title) in zip(panels, titles.items(), strict=True):
+        for shape in np.unique(codes[1]):
+            rows = codes[1] == shape
+            x, y = (points[f"{stage}_{axis}"][rows] for axis in (1, 2))
+            colours = [PALETTE[code] for code in codes[0, rows]]
+            axes.scatter(x, y, 22, colours, marker=_MARKERS[shape], alpha=0.8, linewidths=0)
+        axes.set(title=title, xlabel=f"Axis 1 ({points.attrs['shown'][0]:.0%})")
+    panels[0].set_ylabel(f"Axis 2 ({points.attrs['shown'][1]:.0%})")
+    if handles:
+        figure.legend(handles=handles, loc="outside right upper")
+    return figure
+
+
+@styled
+def variance_shares(result: Comparison) -> Figure:
+    """Each term's share of the variation within specimens, beside its share by chance."""
+    table = result.variance_shares
+    figure = Figure((6.5, 1.2 + 0.35 * len(table)))
+    axes = figure.subplots()
+    places = np.arange(len(table))
+    bars = axes.barh(places, table["share"], color=[BLUE] * (len(table) - 1) + [GREY])
+    axes.bar_label(bars, [f"{abs(share):.0%}" for share in table["share"]], padding=3)
+    chance = table["chance"][:-1], places[:-1] - 0.4, places[:-1] + 0.4
+    axes.vlines(*chance, color="black", label="expected from noise alone")
+    axes.set_yticks(places, map(label, table["term"]))
+    axes.set(xlabel="Share of the log-ratio variation within specimens", xlim=(0, 1.08))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper right")
+    return figure
+
+
+@styled
+def residuals(result: Comparison, most: int = 6000) -> Figure:
+    """Residuals against fitted proportions, and each sample's typical residual."""
+    fitted, left = result.fitted.to_numpy().ravel(), result.residuals.to_numpy().ravel()
+    cells = np.flatnonzero(~np.isnan(left) & (fitted > 0))
+    cells = np.random.default_rng(0).permutation(cells)[:most]
+    figure = Figure((8.5, 3.2))
+    first, second = figure.subplots(1, 2)
+    first.axhline(0, color=GREY, linewidth=0.8)
+    first.plot(fitted[cells], left[cells], ".", markersize=2.5, alpha=0.4)
+    first.set(xscale="log", xlabel="Fitted proportion", ylabel="Residual", title="Cells")
+    typical = ((result.residuals**2).mean(axis=1) ** 0.5).dropna().sort_values()
+    second.plot(np.arange(1, len(typical) + 1), typical, ".")
+    second.set(xlabel="Rank", ylabel="Root mean square residual", ylim=(0, None))
+    second.set_title(f"Samples (largest: {label(typical.index[-1], 24)})")
+    second.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+@styled
+def held_out(table: pd.DataFrame) -> Figure:
+    """Distances within held-out specimens, after harmonising against before."""
+    figure = Figure((7.5, 3.5))
+    titles = {"l1": "L1 distance", "log": "Spread of log ratios"}
+    for axes, (kind, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        before, after = table[f"{kind}_before"], table[f"{kind}_after"]
+        top = 1.08 * np.nanmax([*before, *after, 0.01])
+        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+        axes.scatter(before, after, 20, np.where(after < before, BLUE, RED), alpha=0.8)
+        axes.set(title=title, xlabel="Before", ylabel="After", xlim=(0, top), ylim=(0, top))
+        axes.set_aspect("equal")
+    return figure
+
+
+def fold_axis(axes: Axes, which: str) -> None:
+    """Make "x" or "y" a log axis with plain numbers."""
+    getattr(axes, f"set_{which}scale")("log", base=2)
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_locator(LogLocator(2, numticks=6))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,86 @@
+"""The four estimators by name, and how well each predicts samples that it has not seen."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.special import xlogy
+
+from biascal.errors import InputError
+from biascal.parallel import run_tasks
+from biascal.regression.design import Design
+from biascal.regression.latent import fit_logistic_normal, fit_poisson
+from biascal.regression.least_squares import fit_least_squares
+from biascal.regression.multinomial import fit_multinomial, ridge_path
+from biascal.regression.solution import Data, Solution, shares
+from biascal.simplex import Array
+
+Estimator = Callable[..., Solution]
+ESTIMATORS: dict[str, Estimator] = {
+    "logistic-normal": fit_logistic_normal,
+    "least-squares": fit_least_squares,
+    "multinomial": fit_multinomial,
+    "poisson": fit_poisson,
+}
+FOLDS = 5
+
+
+def without(data: Data, rows: Array) -> Data:
+    """The data with some samples hidden."""
+    return replace(data, allowed=data.allowed & ~rows[:, None])
+
+
+def predict(solution: Solution, rows: Array) -> Array:
+    """Compositions of hidden samples, over the taxa that the fit found in their specimens."""
+    layout = solution.design.layout
+    found = layout.members @ solution.support.cells.astype(float) > 0
+    logs = layout.predict(solution.parameters) + solution.data.shift
+    return shares(logs[rows], found[layout.specimen[rows]])
+
+
+def unit_folds(design: Design, units: Array, rng: np.random.Generator) -> Array:
+    """A fold for each sample. Units stay whole, and each specimen's are spread over the folds."""
+    specimen = design.layout.specimen
+    if len(np.unique(np.c_[specimen, units], axis=0)) == design.layout.n_specimens:
+        units = np.arange(len(units))  # a specimen hidden whole could not be predicted
+    first = np.unique(units, return_index=True)[1]
+    order = np.lexsort([rng.random(len(first)), specimen[first]])
+    return (np.argsort(order) % FOLDS)[units]
+
+
+def cross_validate(
+    fit: Estimator, design: Design, data: Data, units: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Ridge penalties, and the held-out negative log-likelihood per read at each."""
+    information = fit(design, data).weights.sum(axis=0).mean()
+    steps = 25 if fit is fit_multinomial else 13
+    penalties = information * np.geomspace(10, 1e-5, steps)
+    folds = unit_folds(design, units, rng)
+    work = partial(_fold_losses, fit, design, data, penalties)
+    hidden = [folds == fold for fold in np.unique(folds)]
+    totals = np.sum(run_tasks(work, hidden, rng, "Cross-validation"), axis=0)
+    if not totals[:, 1].all():
+        raise InputError("--penalty cv needs specimens with more than one sample. Give a number.")
+    return penalties, totals[:, 0] / totals[:, 1]
+
+
+def _fold_losses(
+    fit: Estimator,
+    design: Design,
+    data: Data,
+    penalties: Array,
+    hidden: Array,
+    _: np.random.Generator,
+) -> list[tuple[float, float]]:
+    training = without(data, hidden)
+    path: Iterable[Solution] = (fit(design, training, penalty) for penalty in penalties)
+    if fit is fit_multinomial:
+        path = ridge_path(design, training, list(penalties))
+    counts, losses = (data.counts * data.allowed)[hidden], []
+    for solution in path:
+        predicted = predict(solution, hidden) * data.allowed[hidden]
+        scored = counts * (predicted > 0)
+        total = predicted.sum(axis=1, keepdims=True)
+        losses.append((xlogy(scored, total).sum() - xlogy(scored, predicted).sum(), scored.sum()))
+    return losses

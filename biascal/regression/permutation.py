@@ -1,0 +1,244 @@
+"""Permutation tests of one term that respect the design.
+
+The model without the term is fitted once. Its scores (observed minus expected reads) are averaged
+within units, and the term's labels are then moved among units, never among rows of one unit.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from biascal.errors import InputError, listing
+from biascal.parallel import run_tasks
+from biascal.regression.design import Design
+from biascal.regression.formula import Term, name
+from biascal.regression.latent import fit_logistic_normal
+from biascal.regression.solution import Data
+from biascal.regression.weighted import reciprocal, summing
+from biascal.simplex import Array
+
+_BATCH = 50  # permutations in one task
+
+
+class Outcome(NamedTuple):
+    statistic: float
+    p_value: float
+    smallest_p: float  # what this design would give if the effect were overwhelming
+    share: float  # of the variation between units that the other terms leave
+    taxon_statistic: Array
+    taxon_p: Array
+    taxon_q: Array
+
+
+@dataclass(frozen=True)
+class _Nuisance:
+    """Removes, from values by unit, the groups' means and the other terms."""
+
+    group: Array
+    basis: Array
+
+    def remove(self, values: Array) -> Array:
+        sizes = np.bincount(self.group)
+        means = summing(self.group, len(sizes)) @ values / sizes[:, None]
+        return values - means[self.group] - self.basis @ (self.basis.T @ values)
+
+    @property
+    def leverage(self) -> Array:
+        return 1 / np.bincount(self.group)[self.group] + (self.basis**2).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a term will be tested. Rows of the arrays are units, split where the term varies."""
+
+    written: str
+    reduced: Design
+    unit: str
+    n_units: int
+    method: str
+    codes: Array  # each sample's row
+    nuisance: _Nuisance
+    tested: Array
+    strata: Array  # rows are permuted within these, or else each has its sign flipped whole
+    flip: bool
+
+    def shuffle(self, rng: np.random.Generator) -> Array:
+        if self.flip:
+            return self.tested * rng.choice([-1.0, 1.0], self.strata.max() + 1)[self.strata, None]
+        shuffled = np.empty_like(self.tested)
+        order = np.lexsort([rng.random(len(self.strata)), self.strata])
+        shuffled[np.argsort(self.strata, kind="stable")] = self.tested[order]
+        return shuffled
+
+
+def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
+    """Choose the permutations for a term, given all terms that do not contain it.
+
+    In order of preference: labels move among units that agree in every other term, which is
+    exact; or, where that leaves too little to move, what the other terms do not explain of the
+    labels is permuted (between units) or has its sign flipped (within units).
+    """
+    term = _find(design, written)
+    formula, label = design.formula, design.groups(term)
+    others = [other for other in formula.bias if not set(term) <= set(other)]
+    for grouping in formula.random:
+        levels = design.groups(grouping)
+        if set(grouping) == set(term):
+            continue
+        if not _constant(label, levels):
+            others.append(grouping)
+        elif _constant(levels, units):  # its levels, and nothing finer, are independent
+            units, unit = levels, name(grouping)
+    specimen = () if term == formula.specimen else formula.specimen
+    others = sorted(dict.fromkeys(others), key=len)
+    reduced = design.with_terms(specimen=specimen, bias=tuple(others), random=())
+    full = reduced.with_terms(bias=(*others, term))
+
+    codes, first = _combine(units, label)
+    count, layout = len(first), reduced.layout
+    steady = (layout.bias == layout.bias[first][codes]).all(axis=0)
+    links = sparse.csr_array((np.ones(len(codes)), (codes, layout.specimen)))
+    group = connected_components(sparse.block_array([[None, links], [links.T, None]]))[1][:count]
+    columns = layout.bias[first][:, steady]
+    basis = _basis(_Nuisance(group, columns[:, :0]).remove(columns))
+    nuisance = _Nuisance(group, basis)
+    labels = full.layout.bias[first, layout.bias.shape[1] :]
+    tested = _basis(nuisance.remove(labels))
+    if not 0 < tested.shape[1] < round(count - nuisance.leverage.sum()):
+        raise InputError(
+            f"--test {written}: with {unit} as the independent unit, {name(term)} has no "
+            "replication apart from the other terms, so it cannot be tested. Each of its levels "
+            "needs more units, or --unit must be a finer one, such as the library."
+        )
+
+    owner, n_units = units[first], int(units.max()) + 1
+    split, flip = count > n_units, False
+    strata = _combine(group, *columns.T, owner * split)[0]
+    where = f"within each {unit}" if split else f"among {unit} units"
+    if _movable(tested, strata) >= 0.5:
+        method, tested = f"restricted permutation {where}", labels
+    elif split:
+        method, strata, flip = f"sign flips of each {unit}", owner, True
+    else:
+        method = f"residual permutation {where}"
+        strata = group if np.bincount(group).mean() >= 4 else np.zeros(count, dtype=int)
+    return Plan(written, reduced, unit, n_units, method, codes, nuisance, tested, strata, flip)
+
+
+def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator) -> Outcome:
+    """Fit the logistic-normal model without the term, and permute its scores."""
+    null = fit_logistic_normal(plan.reduced, data)
+    return permute(plan, null.scores, null.support.cells & (data.counts > 0), permutations, rng)
+
+
+def permute(
+    plan: Plan, scores: Array, seen: Array, permutations: int, rng: np.random.Generator
+) -> Outcome:
+    """Test `scores` (samples by taxa); each taxon weighs as much as it is often `seen`."""
+    sizes = np.bincount(plan.codes)
+    residuals = plan.nuisance.remove(summing(plan.codes, len(sizes)) @ scores / sizes[:, None])
+    length = np.linalg.norm(residuals, axis=0)
+    varies = length > 1e-6
+    if not varies.any():
+        raise InputError(f"--test {plan.written}: no taxon varies beyond the other terms.")
+    residuals = residuals[:, varies] / length[varies] * np.sqrt(seen.mean(axis=0)[varies])
+
+    statistic = _Statistic(plan.nuisance, residuals)
+    basis = _basis(plan.nuisance.remove(plan.tested))
+    observed = statistic(basis)
+    batches = [min(_BATCH, permutations - start) for start in range(0, permutations, _BATCH)]
+    work = partial(_null_statistics, plan, statistic, basis)
+    results = run_tasks(work, batches, rng, f"Testing {plan.written}")
+    null = np.vstack([observed, *(statistics for statistics, _ in results)])
+    same = 1 + sum(repeats for _, repeats in results)
+
+    threshold = observed * (1 - 1e-7)
+    p_values = (null >= threshold).mean(axis=0)
+    taxa = np.full((3, len(varies)), np.nan)
+    taxa[:, varies] = observed[1:], p_values[1:], _discovery_rates(null[:, 1:], threshold[1:])
+    taxa[2] = np.maximum(taxa[1], taxa[2])
+    share = ((basis.T @ residuals) ** 2).sum() / (residuals**2).sum()
+    return Outcome(observed[0], p_values[0], same / len(null), share, *taxa)
+
+
+class _Statistic:
+    """Welch's form of the F ratio, over all taxa and then for each.
+
+    Each unit's residual counts in the denominator as much as the unit counts in the numerator,
+    so that a small group which is merely noisier does not pass for a biased one.
+    """
+
+    def __init__(self, nuisance: _Nuisance, residuals: Array) -> None:
+        self._residuals, self._squares = residuals, residuals**2
+        self._free = 1 - nuisance.leverage
+
+    def __call__(self, basis: Array) -> Array:
+        influence = (basis**2).sum(axis=1)
+        free = self._free - influence
+        lone = free < 1e-6  # a unit that is fitted exactly borrows the others' noise
+        weight = influence * reciprocal(free * ~lone) + influence[lone].sum() / free.sum()
+        weighted = basis * weight[:, None]
+        fitted, crossed = np.split(np.hstack([basis, weighted]).T @ self._residuals, 2)
+        noise = weight @ self._squares
+        noise += (fitted * (basis.T @ weighted @ fitted - 2 * crossed)).sum(axis=0)
+        signal = (fitted**2).sum(axis=0)
+        noise = np.maximum(noise, 1e-6 * signal + 1e-300)
+        return np.r_[signal.sum() / noise.sum(), signal / noise]
+
+
+def _null_statistics(
+    plan: Plan, statistic: _Statistic, observed: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, int]:
+    """Statistics of `count` rearrangements, and how many only repeat the observed labels."""
+    rows: list[Array] = []
+    repeats = 0
+    while len(rows) < count:
+        basis = _basis(plan.nuisance.remove(plan.shuffle(rng)))
+        if basis.shape[1] == observed.shape[1]:  # a more confounded labelling is not comparable
+            rows.append(statistic(basis))
+            repeats += ((basis.T @ observed) ** 2).sum() > basis.shape[1] - 1e-6
+    return np.array(rows), repeats
+
+
+def _discovery_rates(null: Array, observed: Array) -> Array:
+    """At each taxon's statistic: taxa that chance puts as high, over taxa that are as high."""
+    by_chance = (null.size - np.searchsorted(np.sort(null, axis=None), observed)) / len(null)
+    order = np.argsort(observed)
+    found = len(observed) - np.searchsorted(observed[order], observed)
+    rates = np.empty(len(observed))
+    rates[order] = np.minimum.accumulate((by_chance / found)[order])
+    return np.minimum(rates, 1)
+
+
+def _find(design: Design, written: str) -> Term:
+    formula = design.formula
+    terms = [term for term in (formula.specimen, *formula.bias, *formula.random) if term]
+    columns = {part.strip(" `") for part in written.split(":")}
+    for term in terms:
+        if set(term) == columns or name(term) == written:
+            return term
+    raise InputError(f"--test {written}: the formula's terms are {listing(map(name, terms))}.")
+
+
+def _basis(columns: Array) -> Array:
+    vectors, values, _ = np.linalg.svd(columns, full_matrices=False)
+    return vectors[:, values > 1e-7]
+
+
+def _combine(*keys: Array) -> tuple[Array, Array]:
+    """A code for each distinct combination of the keys, and the first row that has it."""
+    _, first, codes = np.unique(np.column_stack(keys), True, True, axis=0)
+    return codes, first
+
+
+def _constant(values: Array, groups: Array) -> bool:
+    return len(_combine(groups, values)[1]) == len(np.unique(groups))
+
+
+def _movable(basis: Array, strata: Array) -> float:
+    """The share of the term's information that lies within strata."""
+    return float((_Nuisance(strata, basis[:, :0]).remove(basis) ** 2).sum() / basis.shape[1])

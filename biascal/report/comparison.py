@@ -1,0 +1,137 @@
+"""The files that a comparison leaves: tables, and one offline page."""
+
+from pathlib import Path
+
+from biascal.io.biom_out import write_biom
+from biascal.io.results import write_csv, write_json, write_large_csv
+from biascal.plots import comparison as plots
+from biascal.report.page import Page
+from biascal.workflows.comparison import INTERVALS, Comparison, Harmonised
+
+
+def write_comparison(result: Comparison, folder: Path, report: bool = True) -> None:
+    """Write every table of `result` into `folder`, and the report unless told not to."""
+    write_csv(result.coefficients, folder / "coefficients.csv")
+    write_csv(result.tests, folder / "tests.csv")
+    write_json({**result.fit, "notices": result.notices}, folder / "fit.json")
+    if len(result.tests):
+        write_csv(result.taxon_tests, folder / "taxon-tests.csv")
+    wide = {"fitted": result.fitted, "residuals": result.residuals}
+    if harmonised := result.harmonised:
+        wide |= {"harmonised": harmonised.table, "harmonised-share": harmonised.adjusted.to_frame()}
+        write_biom(harmonised.table, folder / "harmonised.biom")
+        write_csv(harmonised.held_out, folder / "held-out.csv")
+    for name, table in wide.items():
+        write_large_csv([table.reset_index(allow_duplicates=True)], folder / f"{name}.csv")
+    if report:
+        (folder / "report.html").write_text(comparison_page(result), encoding="utf-8")
+
+
+def comparison_page(result: Comparison) -> str:
+    """The report, as HTML that needs no network."""
+    page = Page("Differential bias")
+    page.bullets(result.summary().splitlines()[:2])
+    if result.estimates.solution.data.offset is None:
+        page.text(
+            "Bias here is relative to the reference levels. It says how measurements differ, not "
+            "which of them is nearest the truth."
+        )
+    if result.fit["unit"] == "sample":
+        page.text(
+            "Every row was taken as independent. If some are repeated runs of one library, or the "
+            "question is about labs in general, name that column with --unit.",
+            "aside",
+        )
+    for notice in result.notices:
+        page.text(notice, "warn")
+    _tests(page, result)
+    _bias(page, result)
+    if result.harmonised:
+        _harmonised(page, result.harmonised)
+    _checks(page, result)
+    page.text(
+        "The model of bias is that of McLaren, Willis and Callahan (2019, eLife 8:e46923); the "
+        "regression framework follows M. McLaren's slides of 2019.",
+        "aside",
+    )
+    return page.html()
+
+
+def _tests(page: Page, result: Comparison) -> None:
+    if result.tests.empty:
+        return
+    page.heading("Tests")
+    headings = {"term": "term", "p_value": "p", "share": "share", "taxa_found": "taxa found"}
+    headings |= {"unit": "unit", "n_units": "units", "method": "method"}
+    page.table(result.tests[list(headings)].rename(columns=headings))
+    page.text(
+        "Each term is tested by permutation, given the terms that do not contain it. The share is "
+        "of the variation between units that those terms leave. Taxa are found at a false "
+        "discovery rate of 5%, and are listed in taxon-tests.csv.",
+        "aside",
+    )
+
+
+def _bias(page: Page, result: Comparison) -> None:
+    effects, fit = result.effects, result.fit
+    terms = list(effects.loc[effects["taxa"] > 0, "term"])
+    if not terms:
+        return
+    page.heading("Size of the bias")
+    page.table(effects.rename(columns=lambda name: name.replace("_", " ")))
+    page.text(
+        "The typical fold is the geometric standard deviation of the estimates over taxa, and the "
+        "largest ratio is between the most and the least favoured taxon. Both include noise.",
+        "aside",
+    )
+    for start in range(0, min(len(terms), 12), 4):
+        page.figure(
+            plots.coefficients(result, terms[start : start + 4]),
+            f"The most clearly biased taxa. The {100 * fit['level']:g}% intervals hold for one "
+            f"taxon at a time, and are {INTERVALS[fit['intervals']]}. All are in coefficients.csv.",
+        )
+    formula = result.estimates.solution.design.formula
+    if formula.bias and result.estimates.solution.data.offset is None:
+        page.heading("What it accounts for")
+        page.figure(
+            plots.variance_shares(result),
+            "Terms take their shares in the order shown, by least squares on log ratios.",
+        )
+        page.figure(
+            plots.ordination(result),
+            "Principal components of square-root proportions, with each specimen's mean removed. "
+            "The bias was fitted to these same samples, which flatters the right-hand panel.",
+        )
+
+
+def _harmonised(page: Page, harmonised: Harmonised) -> None:
+    page.heading("Harmonised table")
+    for line in harmonised.summary():
+        page.text(line, "warn" if ": not closer" in line or line.startswith("Unchecked") else "")
+    if len(harmonised.held_out):
+        page.figure(
+            plots.held_out(harmonised.held_out),
+            "Each point is two levels of one specimen, harmonised with a bias learnt from other "
+            "specimens. Blue points, below the line, came closer; red ones did not.",
+        )
+
+
+def _checks(page: Page, result: Comparison) -> None:
+    page.heading("Checks")
+    if dispersion := result.fit.get("dispersion"):
+        page.text(
+            f"The counts vary {dispersion:.1f} times as much as the multinomial model expects "
+            f"(deviance {result.fit['deviance']:,.0f} on {result.fit['df_residual']:,} degrees of "
+            "freedom). The intervals and tests above do not rely on that model's variance."
+        )
+    if len(result.noise.columns):
+        medians = (f"{name} {sd:.2f}" for name, sd in result.noise.median().items())
+        page.text(f"Log-scale noise of the median taxon, by source: {', '.join(medians)}.")
+    page.figure(
+        plots.residuals(result),
+        "Residuals should lie evenly about 0. A sample far above the rest may be mislabelled.",
+    )
+    reasons = result.coefficients["reason"].value_counts().drop("", errors="ignore")
+    if len(reasons):
+        page.heading("Coefficients that are empty or weak", 3)
+        page.table(reasons.rename("coefficients").reset_index())
