@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from biascal.errors import InputError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_inside_task = ContextVar("inside_task", default=False)
 
 
 @contextmanager
@@ -40,12 +42,16 @@ def run_tasks(
     """Call `work(task, rng)` for each task, each with a random stream of its own.
 
     Progress is shown under `label` once the work has taken two seconds, on a terminal only.
+    Tasks that a task starts run where it does.
 
     >>> run_tasks(lambda task, rng: task + 1, [1, 2], np.random.default_rng(0), "adding")
     [2, 3]
     """
-    streams = rng.spawn(len(tasks))
-    calls = (delayed(_on_one_thread)(work, *pair) for pair in zip(tasks, streams, strict=True))
+    pairs = zip(tasks, rng.spawn(len(tasks)), strict=True)
+    if _inside_task.get():
+        return [work(*pair) for pair in pairs]
+    # Dask would keep the only copy of a large argument on a worker, and lose it if that died.
+    calls = (delayed(partial(_on_one_thread, work, *pair))() for pair in pairs)
     results = Parallel(return_as="generator")(calls)
     return list(tqdm(results, label, len(tasks), disable=None, leave=False, delay=2))
 
@@ -55,7 +61,11 @@ def _on_one_thread(
 ) -> Result:
     # Threaded BLAS sums in another order, which would make the last digits depend on --jobs.
     with _thread_pools().limit(limits=1):
-        return work(task, rng)
+        outside = _inside_task.set(True)
+        try:
+            return work(task, rng)
+        finally:
+            _inside_task.reset(outside)
 
 
 @cache

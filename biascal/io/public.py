@@ -2,12 +2,12 @@
 
 import csv
 import os
+import warnings
 from pathlib import Path
-
-import pooch
 
 from biascal.errors import InputError
 from biascal.io.bundled import bundled
+from biascal.io.results import sha256
 
 
 def sources() -> dict[str, dict[str, str]]:
@@ -38,16 +38,19 @@ def public_file(name: str) -> Path:
     return public_files(name)[0]
 
 
-def _find(name: str, url: str, sha256: str) -> Path:
+def _find(name: str, url: str, pinned: str) -> Path:
     folder = os.environ.get("BIASCAL_DATA")
     if folder and (local := Path(folder) / name).is_file():
-        if pooch.file_hash(str(local)) != sha256:
+        if sha256(local) != pinned:
             raise InputError(f"{local} is not the pinned file: its hash differs. Get it from {url}")
         return local
-    pooch.get_logger().setLevel("WARNING")  # its notes hold paths, which notebooks must not show
+    # Its warning about widgets and its notes hold paths, which notebooks must not show.
+    with warnings.catch_warnings(action="ignore"):
+        import pooch
+    pooch.get_logger().setLevel("WARNING")
     try:
-        return Path(pooch.retrieve(url, sha256, fname=name, path=pooch.os_cache("biascal")))
+        return Path(pooch.retrieve(url, pinned, fname=name, path=pooch.os_cache("biascal")))
     except ValueError:
         raise InputError(
-            f"{url} does not have the pinned hash {sha256}; it was not kept."
+            f"{url} does not have the pinned hash {pinned}; it was not kept."
         ) from None

@@ -47,6 +47,8 @@ def refine(
     for _ in range(_MAX_STEPS):
         direction = _direction(theta[live], gradient[live], hessians[live], limits)
         going = -(direction * gradient[live]).sum(axis=1) > _DECREMENT
+        # One last step, too small to need a trial, makes the digits the same on any processor.
+        theta[live[~going]] = np.clip(theta[live[~going]] + direction[~going], *limits)
         live, direction = live[going], direction[going]
         if not live.size:
             break

@@ -55,8 +55,8 @@ class Claim:
 
     @property
     def shown(self) -> str:
-        """The computed figure to the published digits, few enough to hold on any processor."""
+        """The computed figure to the digits that the comparison needs, and no more."""
         if self.computed is None:
             return "none"
-        decimals = max(self.decimals, 0)
+        decimals = max(self.decimals, -Decimal(str(self.tolerance or 1)).adjusted(), 0)
         return f"{round(self.computed, decimals) + 0:.{decimals}f}"  # + 0 drops the sign of -0.0

@@ -37,6 +37,7 @@ class Execution:
         self._parameters = dict(parameters)
         self._folder = folder
         self._kernel: int | None = None
+        self._killed = False
 
     def run(self, on_cell: Callable[[], object] = lambda: None) -> NotebookNode:
         """Execute in `folder`, calling `on_cell` after each code cell."""
@@ -66,7 +67,8 @@ class Execution:
         return _portable(executed, self._parameters)
 
     def kill(self) -> None:
-        """End the kernel and any workers that it started."""
+        """End the kernel and any workers that it started, now or as soon as it starts."""
+        self._killed = True
         if kernel := self._kernel:
             with suppress(OSError):  # it has ended already
                 os.killpg(kernel, signal.SIGKILL) if _POSIX else os.kill(kernel, signal.SIGTERM)
@@ -83,8 +85,11 @@ class Execution:
                     self.transport, self.ip = "ipc", str(sockets / "socket")
 
             async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-                await super().start_kernel(**options, stdout=DEVNULL, stderr=DEVNULL)
+                quiet = {"stdout": DEVNULL, "stderr": DEVNULL, "env": _environment(sockets)}
+                await super().start_kernel(**options, **quiet)
                 execution._kernel = getattr(self.provisioner, "pid", None)
+                if execution._killed:
+                    execution.kill()
 
         return OwnKernel
 
@@ -92,6 +97,14 @@ class Execution:
 def unexecuted(path: Path) -> NotebookNode:
     """A `py:percent` file as a notebook with no outputs."""
     return _portable(jupytext.read(path), {})
+
+
+def _environment(scratch: Path) -> dict[str, str]:
+    """The kernel runs in another folder, and without the user's IPython start-up files."""
+    environment = {**os.environ, "IPYTHONDIR": str(scratch), "JOBLIB_TEMP_FOLDER": str(scratch)}
+    if data := environment.get("BIASCAL_DATA"):
+        environment["BIASCAL_DATA"] = str(Path(data).absolute())
+    return environment
 
 
 def _portable(notebook: NotebookNode, parameters: Mapping[str, Any]) -> NotebookNode:

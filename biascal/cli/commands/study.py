@@ -1,0 +1,50 @@
+"""`biascal study`: run the notebooks, and write the report."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from biascal.cli.common import add_common
+
+
+def add_parser(choices: Any) -> None:
+    about = "reproduce the papers: run the study's notebooks and write one report"
+    parser = choices.add_parser("study", help=about, description=about)
+    parser.add_argument("--quick", action="store_true", help="fewer and smaller simulations")
+    parser.add_argument(
+        "--example", action="store_true", help="run chapters 1 to 5 offline, on simulated data"
+    )
+    parser.add_argument(
+        "--chapters", type=_numbers, metavar="LIST", help="run only these, such as 1-5,8"
+    )
+    add_common(parser)
+    parser.set_defaults(jobs=-1)
+
+
+def run(args: argparse.Namespace) -> None:
+    from biascal.report.study import study
+
+    claims = study(
+        args.output,
+        quick=args.quick,
+        example=args.example,
+        chapters=args.chapters,
+        seed=args.seed,
+        jobs=args.jobs,
+        scheduler=args.scheduler,
+        report=not args.no_report,
+    )
+    if len(claims):
+        print(f"{claims.agrees.sum()} of {len(claims)} published figures agree.")
+    print(f"Results are in {Path(args.output, '' if args.no_report else 'report.html')}")
+
+
+def _numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for part in text.split(","):
+        span = re.fullmatch(r"\s*(\d\d?)\s*(?:-\s*(\d\d?)\s*)?", part)
+        if not span or not (covered := range(int(span[1]), int(span[2] or span[1]) + 1)):
+            raise argparse.ArgumentTypeError(f"must be numbers such as 1-5,8; got {text!r}")
+        numbers += covered
+    return numbers

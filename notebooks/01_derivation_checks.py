@@ -1,0 +1,270 @@
+# %% [markdown]
+# # What can be proved
+#
+# A sequencing protocol detects some taxa better than others, so shares of reads are not shares of
+# cells. A mixture of known composition, run beside the samples, reveals the distortion. **After
+# correcting with it, what can we say for certain about a sample?**
+#
+# This chapter derives the calibration manuscript's answers (its sections 1 and 4) and tests the
+# package against each. It uses no data. The next four chapters ask whether real libraries obey
+# the assumptions.
+
+# %% tags=["parameters"]
+level = 0.95
+seed = 20261018
+drifts = 3000  # random drifts to set against their bound
+quick = False  # changes nothing: this chapter is quick already
+jobs = 1
+scheduler = None
+output = None  # a folder for figures and tables; None writes nothing
+
+# %%
+import numpy as np
+import pandas as pd
+
+from biascal.bounds.radius import EXACT_TAXA, drift_bound, l1_radius
+from biascal.errors import check_level
+from biascal.evaluate import checks
+from biascal.evaluate.checks import contaminated, one_control
+from biascal.models.contaminated import contaminated_bounds
+from biascal.models.likelihood import Parameters, expected_shares
+from biascal.models.one_control import one_control_bounds
+from biascal.plots.study.bounds import drift_figure, stages_figure
+from biascal.report.chapter import Chapter
+from biascal.simplex import closure, l1_distance, perturb
+
+check_level(level)
+chapter = Chapter("01", output, jobs, scheduler)
+rng = np.random.default_rng(seed)
+
+# %% [markdown]
+# ## The model
+#
+# There are $q$ taxa. Taxon $i$ has an *efficiency* $b_i>0$, the same in every library. The
+# *target* has an unknown composition $p$, which may hold zeros. The *calibrator* has a known
+# composition $r$ with none. Their reads $Y$ and $C$ are multinomial, with probabilities
+#
+# $$\rho_i=\frac{b_ip_i}{\sum_j b_jp_j},\qquad \sigma_i=\frac{b_ir_i}{\sum_j b_jr_j}.$$
+#
+# Divide one by the other and $b_i$ cancels: $p$ is the weights $w_i=r_i\rho_i/\sigma_i$, scaled
+# to sum to one. So we need limits for $\rho$ and $\sigma$, and a way to carry them through that
+# scaling. We allow the whole statement a failure probability $\alpha$, one minus the level.
+#
+# ## Limits for one probability
+#
+# Write $d(x\Vert t)=x\log(x/t)+(1-x)\log((1-x)/(1-t))$ for the Kullback-Leibler (KL) divergence.
+# Having seen $k$ reads out of $n$, keep every $t$ with $n\,d(k/n\Vert t)\le\log(1/\delta)$.
+#
+# **Lemma 1.** Each end of this interval excludes the true probability with chance at most
+# $\delta$.
+#
+# *Proof.* Let $K$ be binomial with probability $t$, and take $x>t$. For any $\lambda>0$, Markov's
+# inequality gives
+#
+# $$\Pr(K\ge nx)\le e^{-\lambda nx}\,(1-t+te^{\lambda})^n.$$
+#
+# The right side is least when $e^\lambda=x(1-t)/(t(1-x))$, where it equals $e^{-n\,d(x\Vert t)}$.
+# The divergence grows with $x$, so the lower end passes $t$ only if $K\ge nx$, for the smallest
+# count $nx$ at which that bound is below $\delta$. Counting the other reads gives the upper
+# end. ∎
+#
+# The package finds the ends by Newton's method in the log odds. The divergence is convex there,
+# so every step lands outside the root, and stopping early can only widen an interval.
+#
+# ## Limits for a composition
+#
+# Take $\delta=\alpha/(4q)$, call the limits $[l^Y_i,u^Y_i]$ and $[l^C_i,u^C_i]$, and bracket each
+# weight between $a_i=r_i\,l^Y_i/u^C_i$ and $A_i=r_i\,u^Y_i/l^C_i$. Then set
+#
+# $$L_i=\frac{a_i}{a_i+\sum_{j\ne i}A_j},\qquad U_i=\frac{A_i}{A_i+\sum_{j\ne i}a_j}.$$
+#
+# **Theorem 1.** With probability at least $1-\alpha$, $L_i\le p_i\le U_i$ for all taxa at once.
+#
+# *Proof.* Each count, taken alone, is binomial. Two libraries, $q$ taxa and two ends make $4q$
+# ways for Lemma 1 to fail, and however they depend on each other their chances sum to at most
+# $\alpha$. If none happens, every $w_i$ lies in its bracket. The share $w_i/\sum_j w_j$ rises with
+# $w_i$ and falls with each other weight, so its extremes are $L_i$ and $U_i$. ∎
+#
+# Here is a case to follow by hand. An even calibrator reads 1:2:4, so the weights are the target's
+# reads divided by 1, 2 and 4.
+
+# %%
+even, calibrator = np.full(3, 1 / 3), np.array([2000, 4000, 8000])
+target = np.array([5000, 6000, 8000])
+estimate = closure(target / calibrator)
+lower, upper = one_control_bounds(target, calibrator, even, level)
+example = {"reads": target, "estimate": estimate, "lower": lower, "upper": upper}
+chapter.table(pd.DataFrame(example, pd.Index(list("ABC"), name="taxon")), digits=2)
+np.testing.assert_allclose(estimate, [0.5, 0.3, 0.2])
+
+# %% [markdown]
+# Zeros need no pseudocount, only limits. No reads in the target give $a_i=0$ and so $L_i=0$. No
+# reads in the calibrator give $A_i=\infty$: the taxon might be nearly undetectable and yet make
+# up the whole sample, so $U_i=1$ and every other lower limit is zero. A lone taxon gets $[1,1]$.
+
+# %%
+cases = {
+    "No reads of A in the target": ([0, 6000, 8000], calibrator),
+    "No reads of A in the calibrator": (target, [0, 4000, 8000]),
+}
+rows = [np.ravel(one_control_bounds(*np.array(case), even, level), "F") for case in cases.values()]
+ends = [f"{taxon} {end}" for taxon in "ABC" for end in ("lower", "upper")]
+chapter.table(pd.DataFrame(rows, pd.Index(list(cases), name="case"), ends))
+
+# %% [markdown]
+# ## One number for the whole error
+#
+# The L1 distance $\lVert p-\hat p\rVert_1=\sum_i|p_i-\hat p_i|$ runs from 0 to 2.
+#
+# **Theorem 2.** The composition within the limits that lies farthest from an estimate $\hat p$ is
+# at distance
+#
+# $$2\max_S\left[\min\left(\sum_{i\in S}U_i,\;1-\sum_{i\notin S}L_i\right)
+# -\sum_{i\in S}\hat p_i\right].$$
+#
+# *Proof.* Both vectors sum to one, so the surpluses of $p$ over $\hat p$ balance its deficits, and
+# the distance is twice the largest surplus on any set $S$ of taxa. The mass on $S$ can grow until
+# its taxa reach their upper limits or the others reach their lower ones, and no further. Take
+# that mass for each $S$, and then the best $S$. ∎
+#
+# The manuscript lists all subsets and stops at 12 taxa. The maximum is a knapsack problem, so we
+# list the subsets of each half, sort one list and match the two, which triples the reach. Beyond
+# that we let a fraction of a taxon join $S$. The relaxed problem is solved by sorting, and its
+# answer can only be too large.
+
+# %%
+rows = []
+for taxa in (7, 12, 30, 300):
+    reads = rng.multinomial(20_000, rng.dirichlet(np.full(taxa, 5)), 2)
+    box = closure(reads[0] / (reads[1] + 0.5)), *one_control_bounds(*reads, np.ones(taxa), level)
+    radius = l1_radius(*box)
+    status = "exact" if radius.exact else "certified upper bound"
+    rows.append((taxa, radius.value, status, l1_radius(*box, exact_taxa=0).value))
+chapter.table(
+    pd.DataFrame(rows, columns=["taxa", "radius", "status", "relaxed radius"]),
+    caption=f"L1 radii at 20,000 reads. They are always exact up to {EXACT_TAXA} taxa.",
+)
+
+# %% [markdown]
+# ## When the efficiencies drift
+#
+# Suppose that the target's efficiencies are really $b_id_i$. Calibration then recovers
+# $p^*\propto p\,d$, however deep the libraries.
+#
+# **Theorem 3.** If the $\log d_i$ span a range of at most $R$, then
+# $\lVert p^*-p\rVert_1\le 2\tanh(R/4)$, and no smaller bound holds.
+#
+# *Proof.* Scale $d$ to lie between 1 and $H=e^R$, and let $m=\sum_i p_id_i$. The error is
+# $\sum_i p_i|d_i-m|/m$. As $|d-m|$ is convex in $d$, moving all mass to the two ends while keeping
+# the mean $m$ can only raise the error, to
+#
+# $$\frac{2(m-1)(H-m)}{m(H-1)}=\frac{2}{H-1}\left(H+1-m-\frac{H}{m}\right).$$
+#
+# This peaks at $m=\sqrt H$, at $2(\sqrt H-1)/(\sqrt H+1)=2\tanh(R/4)$. Two taxa at odds of
+# $\sqrt H$ to 1, the rarer of them drifting by $H$, reach it. ∎
+
+# %%
+mixtures, log_drift = rng.dirichlet(np.ones(3), drifts), rng.uniform(0, 4, (drifts, 3))
+spans, errors = (
+    np.ptp(log_drift, axis=1),
+    l1_distance(perturb(mixtures, np.exp(log_drift)), mixtures),
+)
+assert all(error <= drift_bound(span) for span, error in zip(spans, errors, strict=True))
+grid = np.linspace(0, 4, 81)
+chapter.figure(
+    drift_figure(spans, errors, grid, np.array([drift_bound(span) for span in grid])),
+    "drift",
+    "The error that drift leaves in random mixtures of three taxa approaches the bound and never "
+    f"crosses it. A twofold range of drift can cost {drift_bound(np.log(2)):.2f}.",
+)
+
+# %% [markdown]
+# ## Contamination and variation between libraries
+#
+# Now let a share $\eta$ of every library come from a background with profile $h$, and let the read
+# probabilities $Z$ scatter round their mean with concentration $\kappa$:
+#
+# $$\mu=(1-\eta)\rho+\eta h,\qquad Z\sim\mathrm{Dirichlet}(\kappa\mu),\qquad
+# Y\sim\mathrm{Multinomial}(N,Z).$$
+#
+# We undo these steps from the last to the first, again with $\delta=\alpha/(4q)$.
+#
+# 1. Lemma 1 gives limits $[l^Z_i,u^Z_i]$ for $Z_i$.
+# 2. Taken alone, $Z_i$ is Beta with mean $\mu_i$ and concentration $\kappa$. The lower limit for
+#    $\mu_i$ is the mean under which $\Pr(Z_i\ge l^Z_i)=\delta$, and the upper limit is the mean
+#    under which $\Pr(Z_i\le u^Z_i)=\delta$. Limits of zero and one stay where they are.
+# 3. Subtract $\eta h_i$, divide by $1-\eta$ and trim to $[0,1]$, to get limits for $\rho_i$. If no
+#    composition fits within them, the confidence set is **empty**, which counts as a miss.
+# 4. Divide by $b_i$, and scale these weights as in Theorem 1.
+#
+# **Theorem 4.** If $b$, $\eta$, $h$ and $\kappa$ are *known*, with $0<\eta<1$ and every $h_i>0$,
+# these limits hold all of $p$ with probability at least $1-\alpha$.
+#
+# *Proof.* The ratio of two Beta densities with the same $\kappa$ is a power of $z/(1-z)$, and it
+# increases when the larger mean is on top. So $\Pr(Z_i\ge z)$ grows with the mean, and both limits
+# of step 2 grow with the point at which they are taken. Taken at $Z_i$ itself, each would fail with
+# chance $\delta$: $\alpha/2$ in all. Given $Z$, step 1 fails with chance at most $\alpha/2$ too.
+# When it holds, $l^Z_i\le Z_i\le u^Z_i$, so our limits enclose those taken at $Z_i$. Steps 3 and 4
+# are algebra, and lose nothing. ∎
+#
+# The *multinomial comparator* has $Z=\mu$. It skips step 2 and spends $\alpha/(2q)$ on each end.
+
+# %%
+known = Parameters(np.array([[1.0, 2, 4]]), np.asarray(0.003), even, np.asarray(300.0))
+depths, batch = np.geomspace(100, 1e6, 25), np.zeros(1, int)
+reads = depths[:, None] * expected_shares(known, estimate, batch)
+widths = [
+    np.ptp(contaminated_bounds(model, reads, batch, level), axis=0).mean(axis=1)
+    for model in (known._replace(concentration=None), known)
+]
+chapter.figure(
+    stages_figure(depths, *widths),
+    "stages",
+    "Widths for the three taxa above, with $\\kappa=300$. Depth removes count noise but not "
+    f"variation between libraries: a million reads still leave a width of {widths[1][-1]:.2f}.",
+)
+
+# %% [markdown]
+# ## Does the code do what the proofs say?
+#
+# The manuscript reports 12 checks of the first construction and 8 of the second, and names them
+# only by kind. Ours cover those kinds. Each compares the package with another route to the same
+# answer, such as SciPy, a closed form or a full enumeration, and passes if the discrepancy is
+# within its limit.
+
+# %%
+first = checks.run_checks(one_control.LIMITS, rng)
+second = checks.run_checks(contaminated.LIMITS, rng)
+chapter.keep(pd.concat([first, second]), "checks")
+chapter.table(first.drop(columns="discrepancy"), caption="Theorems 1 to 3.")
+chapter.table(second.drop(columns="discrepancy"), caption="Theorem 4, the fits and the folds.")
+assert first.passed.all() and second.passed.all()
+
+# %%
+chapter.claim("m1-checks", "manuscript 1", "One-control checks passed", 12, first.passed.sum())
+chapter.claim("m6-checks", "manuscript 6", "Extension checks passed", 8, second.passed.sum())
+close = sum(error < 4e-7 for error in contaminated.gradient_errors(rng))
+chapter.claim("m6-gradients", "manuscript 6", "Gradients correct to a relative 4e-7", 2, close)
+failures = contaminated.small_case_failures()
+within = (failures <= 0.2).sum()
+chapter.claim("m6-cases", "manuscript 6", "Enumerated cases within an alpha of 0.2", 32, within)
+chapter.claim(
+    "m6-worst-case",
+    "manuscript 6",
+    "Largest exact chance of a miss",
+    "0.010132",
+    failures.max(),
+    "not-reproducible",
+    reason="The manuscript does not list its 32 cases, so ours are others. Both are far below 0.2.",
+)
+
+# %% [markdown]
+# ## What this means, and what it does not
+#
+# Under their models the limits are proved at every depth, with no appeal to large samples. They
+# are also cautious: Chernoff's bound, the sum over taxa and the box each give something away.
+#
+# Three gaps remain. Theorem 1 allows no error but counting. Theorem 3 needs a value of $R$ from
+# outside, since unknown samples cannot reveal their own drift. Theorem 4 needs known parameters:
+# with fitted ones the same intervals are **model-based**, and no longer proved. Closing that gap
+# would take a joint confidence region for the parameters, which the manuscript does not build.

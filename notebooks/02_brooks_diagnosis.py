@@ -1,0 +1,216 @@
+# %% [markdown]
+# # Why counting noise is not enough
+#
+# Theorem 1 promises intervals that hold, provided that counting is the only noise. Mixtures of
+# known composition let us put that to the test: calibrate each batch with one mixture, and treat
+# the others as unknown. **Do the intervals contain what was put in the tube, and if not, why?**
+
+# %% tags=["parameters"]
+counts = None  # your table of reads; None takes the public data
+nominal = None  # your table of known compositions
+samples = None  # your sample sheet
+batch = "Plate"  # the column of the sheet that names batches
+example = False  # take the bundled simulated tables instead of the public data
+level = 0.95
+seed = 20261018
+quick = False  # changes nothing: this chapter is quick already
+jobs = 1
+scheduler = None
+output = None  # a folder for figures and tables; None writes nothing
+
+# %%
+import numpy as np
+import pandas as pd
+
+from biascal.bounds.radius import l1_radius
+from biascal.errors import check_level
+from biascal.evaluate.diagnosis import FAILURE_CLASSES, failure_classes, pair_errors, stray_reads
+from biascal.evaluate.scores import score
+from biascal.io.study import load_mixtures
+from biascal.models.one_control import calibrators, fit_one_control
+from biascal.plots.study.diagnosis import agreement_figure, excess_figure, failure_figure
+from biascal.report.chapter import Chapter
+from biascal.simplex import closure, l1_distance
+
+check_level(level)
+chapter = Chapter("02", output, jobs, scheduler)
+
+# %% [markdown]
+# ## The mixtures
+#
+# A mixture's *nominal* composition is its recipe. Nobody measured it again, so agreement with it
+# is the best evidence to hand, though it is not proof of accuracy. A taxon is *present* if the
+# recipe holds it and *absent* otherwise. Reads of absent taxa stay in the table, and all shares
+# are of the reads kept. The calibrator of a batch is its deepest mixture of every taxon.
+
+# %%
+data = load_mixtures(counts, nominal, samples, batch, example)
+controls = data.controls
+chosen = calibrators(controls)
+rows = np.delete(np.arange(len(data.samples)), chosen)
+targets = controls[rows]
+chapter.say(
+    "{about} The calibrators ({names}) leave {n} targets.",
+    about=data.description,
+    names=", ".join(data.samples[chosen]),
+    n=len(rows),
+)
+
+published = data.as_published and level == 0.95
+source = "manuscript 2"
+if published:
+    chapter.claim("m2-mixtures", source, "Mixtures", 80, len(data.samples))
+    chapter.claim("m2-plates", source, "Plates", 2, len(data.batches))
+    chapter.claim("m2-taxa", source, "Named taxa", 7, len(data.taxa))
+    same = data.samples[chosen].isin(["s1-23", "s2-14"]).sum()
+    chapter.claim("m2-calibrators", source, "Calibrators that are s1-23 and s2-14", 2, same)
+    chapter.claim("m2-targets", source, "Targets", 78, len(rows))
+
+# %% [markdown]
+# ## Does the correction work?
+#
+# The estimate is $\hat p_i\propto r_i\,(Y_i+0.5)/(C_i+0.5)$. The half read keeps it finite; the
+# intervals use the counts as they are.
+
+# %%
+prediction = fit_one_control(controls).predict(targets.counts, targets.batch, level)
+observed, result = closure(targets.counts), score(prediction, targets.nominal)
+before = np.median(l1_distance(observed, targets.nominal))
+panels = {
+    f"Before: median L1 error {before:.3f}": observed,
+    f"After: median L1 error {result.median_l1:.3f}": prediction.estimate,
+}
+chapter.figure(
+    agreement_figure(targets.nominal, panels, data.taxa),
+    "before-and-after",
+    "Measured against nominal shares, before and after calibration with one mixture a batch. "
+    "Each point is one taxon in one target, and taxa are shifted sideways to keep them apart.",
+)
+if published:
+    chapter.claim("m2-l1-before", source, "Median L1 error before correction", "0.637", before)
+    chapter.claim("m2-l1-after", source, "Median L1 error after it", "0.126", result.median_l1)
+
+# %% [markdown]
+# ## Do the intervals hold?
+#
+# A target is *contained* if the interval of every taxon holds its nominal share. Sorting the
+# misses by where they fall separates two causes. A miss at an absent taxon can only come from
+# reads that should not exist. A miss at a present taxon may have another cause as well.
+
+# %%
+classes = failure_classes(prediction, targets)
+tally = pd.Series(np.bincount(classes, minlength=4), FAILURE_CLASSES)
+chapter.say(
+    "At a level of {level:.0%} the intervals contain **{r.contained} of {r.n}** targets. Their "
+    "mean width is {r.mean_width:.3f}.",
+    level=level,
+    r=result,
+)
+chapter.figure(
+    failure_figure(tally), "failure-classes", "The targets, by how their intervals fail."
+)
+
+boxes = zip(prediction.estimate, prediction.lower, prediction.upper, strict=True)
+radii = pd.DataFrame([l1_radius(*box) for box in boxes], data.samples[rows]).add_prefix("radius_")
+errors = l1_distance(prediction.estimate, targets.nominal)
+chapter.keep(radii.assign(l1_error=errors, outcome=np.take(FAILURE_CLASSES, classes)), "targets")
+chapter.say(
+    "Theorem 2's radius rests on the same model. The real L1 error exceeds it in {n} targets.",
+    n=(errors > radii.radius_value).sum(),
+)
+if published:
+    contained, absent_only, with_strays, without = tally
+    present = with_strays + without
+    chapter.claim("m2-contained", source, "Targets contained", 4, contained)
+    chapter.claim("m2-failures", source, "Targets not contained", 74, result.n - contained)
+    chapter.claim("m2-absent-only", source, "Misses at absent taxa alone", 31, absent_only)
+    chapter.claim("m2-present", source, "Misses at a present taxon", 43, present)
+    chapter.claim("m2-with-strays", source, "Present taxon missed, stray reads", 40, with_strays)
+    chapter.claim("m2-no-strays", source, "Present taxon missed, no stray reads", 3, without)
+
+# %% [markdown]
+# ## Stray reads
+#
+# If $p_i=0$ the model gives taxon $i$ no chance of a read. So a single read makes $l^Y_i>0$, then
+# $L_i>0$, and the interval excludes the truth. What matters is whether there are strays, and
+# not how few.
+
+# %%
+strays = stray_reads(targets).sum(axis=1)
+share, touched = strays.sum() / targets.counts.sum(), np.count_nonzero(strays)
+chapter.say(
+    "Absent taxa receive **{reads:,.0f} reads**, {share:.3%} of the targets' total, in "
+    "**{touched} of {n}** targets.",
+    reads=strays.sum(),
+    share=share,
+    touched=touched,
+    n=len(rows),
+)
+if published:
+    chapter.claim("m2-stray-reads", source, "Reads in absent taxa", 1287, strays.sum())
+    chapter.claim("m2-stray-share", source, "Their share of reads, %", "0.098", 100 * share)
+    chapter.claim("m2-stray-samples", source, "Targets with stray reads", 71, touched)
+
+# %% [markdown]
+# ## Ratios between present taxa
+#
+# The ratio of two present taxa does not depend on the other taxa, so reads that stray into absent
+# ones cannot disturb it. With constant efficiencies,
+#
+# $$e_{ij}=\log\frac{Y_i}{Y_j}-\log\frac{p_i}{p_j}
+# -\left(\log\frac{C_i}{C_j}-\log\frac{r_i}{r_j}\right)$$
+#
+# is zero but for counting. By the delta method, $\log Y_i$ has variance near $1/Y_i-1/N$ and
+# covariance near $-1/N$ with $\log Y_j$. The terms in the depth $N$ cancel in the difference,
+# and so the variance of $e_{ij}$ is near $1/Y_i+1/Y_j+1/C_i+1/C_j$. Counting alone would put
+# about 0.3% of pairs beyond three standard errors. A pair with a zero count has no ratio, and is
+# left out.
+
+# %%
+pairs = pair_errors(targets, controls[chosen])
+table = pd.DataFrame({"first": data.taxa[pairs.first], "second": data.taxa[pairs.second]})
+table = table.assign(error=pairs.error, count_error=pairs.count_error)
+chapter.keep(table.set_index(data.samples[rows][pairs.sample]), "pairs")
+beyond, typical = (table.error.abs() > 3 * table.count_error).mean(), table.error.abs().median()
+chapter.figure(
+    excess_figure(strays / targets.counts.sum(axis=1), pairs),
+    "strays-and-ratios",
+    "Two departures from the model. Left: stray reads, which it forbids. Right: errors in log "
+    "ratios; the grey wedge is three standard errors, and crosses lie outside it.",
+)
+if len(table):
+    chapter.say(
+        "Of {n} pairs, **{beyond:.1%}** lie beyond three standard errors. The median error is "
+        "{typical:.3f}, and the median standard error {counting:.3f}.",
+        n=len(table),
+        beyond=beyond,
+        typical=typical,
+        counting=table.count_error.median(),
+    )
+if published:
+    chapter.claim("m2-pairs", source, "Pairs of present taxa", 160, len(table))
+    chapter.claim("m2-beyond", source, "Pairs beyond three errors, %", "54.375", 100 * beyond)
+    chapter.claim("m2-pair-error", source, "Median absolute log-ratio error", "0.22977", typical)
+
+# %% [markdown]
+# ## What this means
+
+# %%
+verdicts = [
+    "The correction brings the estimates closer to the recipes."
+    if result.median_l1 < before
+    else "The correction does not bring the estimates closer to the recipes.",
+    "Its intervals contain far fewer targets than they promise, so their model is wrong here."
+    if result.contained < 0.8 * level * result.n
+    else "Its intervals contain most targets.",
+    "A better model must allow for stray reads." if touched else "There are no stray reads.",
+]
+if beyond > 0.05:
+    verdicts.append("It must also let ratios vary between libraries by more than counting allows.")
+chapter.say(" ".join(verdicts))
+
+# %% [markdown]
+# **Limits.** Pairs share samples and calibrators, so their tally describes the data and is not a
+# test. Nor does it name a cause: efficiencies that change between samples, slips in pipetting,
+# misassigned reads and a wrong recipe would all look alike. Finding where stray reads come from
+# takes blanks and dilutions, which this analysis does not use.

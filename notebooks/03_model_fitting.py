@@ -1,0 +1,208 @@
+# %% [markdown]
+# # A model with contamination and variation
+#
+# Libraries can depart from pure counting in two ways: reads turn up in taxa that are not there,
+# and ratios vary from one library to the next. This chapter gives each a parameter and fits them
+# to all the mixtures. **How large is each effect, and can the fit be trusted?**
+
+# %% tags=["parameters"]
+counts = None  # your table of reads; None takes the public data
+nominal = None  # your table of known compositions
+samples = None  # your sample sheet
+batch = "Plate"  # the column of the sheet that names batches
+example = False  # take the bundled simulated tables instead of the public data
+level = 0.95
+seed = 20261018
+n_folds = 5
+quick = False  # changes nothing: this chapter is quick already
+jobs = 1
+scheduler = None
+output = None  # a folder for figures and tables; None writes nothing
+
+# %%
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from biascal.errors import check_level
+from biascal.evaluate.grouped import study_folds
+from biascal.io.study import load_mixtures
+from biascal.models.contaminated import fit_contamination, fit_dm
+from biascal.models.likelihood import expected_shares, variance_inflation
+from biascal.plots.study.fits import efficiency_figure, residual_figure
+from biascal.report.chapter import Chapter
+
+check_level(level)
+chapter = Chapter("03", output, jobs, scheduler)
+data = load_mixtures(counts, nominal, samples, batch, example)
+controls = data.controls
+published = data.as_published and n_folds == 5
+chapter.say("{about}", about=data.description)
+
+# %% [markdown]
+# ## The likelihood
+#
+# Each batch has its own efficiencies $b$. All share a contamination fraction $\eta$, its profile
+# $h$ and a concentration $\kappa$. A mixture with composition $p$ has expected read shares
+#
+# $$\mu=(1-\eta)\rho+\eta h,\qquad \rho_i=\frac{b_ip_i}{\sum_j b_jp_j}.$$
+#
+# Its reads are multinomial with probabilities $Z\sim\mathrm{Dirichlet}(\kappa\mu)$. Integrating
+# $Z$ out leaves a ratio of two Dirichlet constants, the *Dirichlet-multinomial* (DM):
+#
+# $$\Pr(Y)=\frac{N!}{\prod_i Y_i!}\;\frac{\Gamma(\kappa)}{\Gamma(N+\kappa)}
+# \prod_i\frac{\Gamma(Y_i+\kappa\mu_i)}{\Gamma(\kappa\mu_i)}.$$
+#
+# Since $Z_i$ has variance $\mu_i(1-\mu_i)/(1+\kappa)$, the law of total variance gives
+#
+# $$\operatorname{Var}Y_i=N\,\mathrm{E}[Z_i(1-Z_i)]+N^2\operatorname{Var}Z_i
+# =N\mu_i(1-\mu_i)\,\frac{N+\kappa}{1+\kappa}.$$
+#
+# The last factor is the inflation over counting. However deep it is, a library is worth no more
+# than $1+\kappa$ independent reads. The *contamination-only* comparator sets $Z=\mu$.
+#
+# ## Finding the maximum
+#
+# Only ratios of efficiencies matter, so the free parameters are log ratios to the last taxon, for
+# each $b$ and for $h$, all within $\pm12$. We write $\eta=0.2/(1+e^{-t})$ with $t$ from $-16$ to
+# 8, and keep $\kappa$ between 1 and $10^7$.
+#
+# With $\psi$ the digamma function, a sample's log-likelihood has slope
+# $g_i=\kappa\,[\psi(Y_i+\kappa\mu_i)-\psi(\kappa\mu_i)]$ in $\mu_i$; for the comparator,
+# $g_i=Y_i/\mu_i$. As $\partial\rho_j/\partial\log b_i=\rho_j(\delta_{ij}-\rho_i)$, the slope in
+# $\log b_i$ is $(1-\eta)\,\rho_i\,(g_i-\sum_j\rho_jg_j)$, and the slopes for $\eta$ and $h$ follow
+# in the same way. L-BFGS-B climbs from two starts, one read off the data and one with no bias,
+# and Newton steps finish the better climb.
+
+# %%
+FITTERS = {"contamination": fit_contamination, "dm": fit_dm}
+FIGURES = ["log_likelihood", "fraction", "concentration", "converged", "at_bound", "rank"]
+fits = {name: fit(controls) for name, fit in FITTERS.items()}
+dm = fits["dm"]
+table = pd.DataFrame([asdict(fit) for fit in fits.values()], pd.Index(list(fits), name="model"))
+chapter.table(table[FIGURES], "fits", "Both models, fitted to every mixture.")
+depth = np.median(controls.counts.sum(axis=1))
+chapter.say(
+    "The DM puts contamination at **{dm.fraction:.2%}** of reads. At the median depth its variance "
+    "is **{inflation:.0f} times** that of counting. That one extra parameter changes the "
+    "log-likelihood by {gain:+,.0f}.",
+    dm=dm,
+    inflation=variance_inflation(depth, dm.concentration),
+    gain=dm.log_likelihood - fits["contamination"].log_likelihood,
+)
+
+# %% [markdown]
+# ## Efficiencies
+
+# %%
+lower, upper = dm.efficiency_interval(level)
+index = pd.MultiIndex.from_product([data.batches, data.taxa], names=["batch", "taxon"])
+columns = {"efficiency": dm.efficiency, "lower": lower, "upper": upper}
+chapter.keep(pd.DataFrame({name: part.ravel() for name, part in columns.items()}, index), "bias")
+chapter.figure(
+    efficiency_figure(dm.efficiency, lower, upper, data.taxa, data.batches),
+    "efficiencies",
+    f"Efficiencies under the DM, with {level:.0%} intervals. These are model-based (Wald) "
+    "intervals, each for one taxon in one batch.",
+)
+overall = pd.Series(np.exp(np.log(dm.efficiency).mean(axis=0)), data.taxa)
+chapter.say(
+    "In equal amounts, {best} yields {ratio:.0f} times the reads of {worst}. No taxon's "
+    "efficiency differs between batches by more than a factor of {between:.2f}.",
+    best=overall.idxmax(),
+    worst=overall.idxmin(),
+    ratio=overall.max() / overall.min(),
+    between=(dm.efficiency.max(axis=0) / dm.efficiency.min(axis=0)).max(),
+)
+
+# %% [markdown]
+# ## Is the noise the right size?
+#
+# Divide each count's departure from $N\mu_i$ by its standard deviation under the model. If the
+# model is right, few of these residuals lie beyond three.
+
+# %%
+present = controls.nominal > 0
+depths, panels = controls.counts.sum(axis=1, keepdims=True), {}
+for title, fit in {"Contamination only": fits["contamination"], "DM": dm}.items():
+    mean = expected_shares(fit.parameters, controls.nominal, controls.batch)
+    inflation = variance_inflation(depths, fit.concentration) if fit.concentration else 1
+    residuals = (controls.counts - depths * mean) / np.sqrt(depths * mean * (1 - mean) * inflation)
+    beyond = (np.abs(residuals[present]) > 3).mean()
+    panels[f"{title}: {beyond:.0%} beyond three"] = mean[present], residuals[present]
+chapter.figure(
+    residual_figure(panels),
+    "residuals",
+    "Residuals of the taxa that are present. The grey band spans three standard deviations.",
+)
+
+# %% [markdown]
+# ## Does the fit survive losing part of the data?
+#
+# The next chapter trains on each of several folds in turn, so we examine those fits here. Four
+# things could go wrong: the search may not converge, it may stop at a bound, the two starts may
+# end apart, or the design may fail to tell contamination from efficiency. For the last we take the
+# Jacobian of all the expected shares at the first start. With $B$ batches it should have rank
+# $(B+1)(q-1)+1$.
+
+# %%
+folds = study_folds(controls, n_folds)
+by_fold = {
+    (name, fold): asdict(fit(controls[folds != fold]))
+    for name, fit in FITTERS.items()
+    for fold in range(folds.max() + 1)
+}
+primary = pd.DataFrame(
+    by_fold.values(), pd.MultiIndex.from_tuples(by_fold, names=["model", "fold"])
+)
+primary["starts_agree"] = primary.start_gap < 1e-3
+chapter.table(
+    primary[[*FIGURES[1:], "starts_agree"]], "fold-fits", "The fits to each training set."
+)
+sound = primary.converged & ~primary.at_bound & primary.starts_agree
+sound &= primary["rank"] == primary.full_rank
+chapter.say(
+    "**{sound} of {n}** fits pass all four checks; full rank here is {dm.full_rank}.",
+    sound=sound.sum(),
+    n=len(primary),
+    dm=dm,
+)
+
+# %%
+if published:
+    source = "manuscript 3"
+    chapter.claim("m3-rank", source, "Lowest Jacobian rank of a fold", 19, primary["rank"].min())
+    chapter.claim("m3-at-bound", source, "Primary fits at a bound", 0, primary.at_bound.sum())
+    converged = primary.converged.sum()
+    chapter.claim("m6-primary", "manuscript 6", "Primary fits converged", 10, converged)
+
+    eta, kappa = 100 * primary.fraction["dm"], primary.concentration["dm"].astype(float)
+    inflation = variance_inflation(20_000, kappa)
+    for name, claim, figure, computed, tolerance in [
+        ("eta-lowest", "Lowest contamination of a fold, %", "0.301", eta.min(), 0.045),
+        ("eta-highest", "Highest contamination of a fold, %", "0.334", eta.max(), 0.038),
+        ("kappa-lowest", "Lowest concentration of a fold", "299.8", kappa.min(), 48),
+        ("kappa-highest", "Highest concentration of a fold", "374.1", kappa.max(), 72),
+        ("inflation-lowest", "Lowest inflation at 20,000 reads", 54, inflation.min(), 9),
+        ("inflation-highest", "Highest inflation at 20,000 reads", 67, inflation.max(), 11),
+    ]:
+        reason = (
+            "The manuscript's folds are unpublished; the tolerance is the range over 21 splits."
+        )
+        chapter.claim(
+            f"m5-{name}", "manuscript 5", claim, figure, computed, "fold", tolerance, reason
+        )
+
+# %% [markdown]
+# ## What this means, and what it does not
+#
+# The inflation says how far counting understates the noise: intervals need to be wider by roughly
+# its square root. The fitted $\eta$ need not equal the share of reads seen in absent taxa, since
+# background also falls, unseen, on the taxa that are present.
+#
+# **Limits.** Rank and agreement between starts are local, numerical evidence. They prove neither
+# that the parameters are identified everywhere nor that the maximum is global. $Z$ stands for
+# everything that moves read shares, and cannot be read as biological variation. One profile and
+# one concentration may be too few, and a better fit to the training data says nothing yet about
+# mixtures that the model has not seen.
