@@ -1,0 +1,111 @@
+"""Calibrated shares with the default method's intervals, which are model-based."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biascal.models.base import Prediction
+from biascal.models.default.background import Reads
+from biascal.models.default.band import share_band
+from biascal.models.default.critical import normal_critical
+from biascal.models.default.errors import (
+    LogError,
+    measurement_error,
+    unmeasured_error,
+    within_panel,
+)
+from biascal.models.default.fit import DefaultFit
+from biascal.models.default.libraries import Libraries
+from biascal.simplex import Array, closure
+
+# How the chance of a miss is shared out. The abundant measured taxa decide a band's width, so
+# they get most of it; unwanted reads get a quarter more, as the two seldom threaten one taxon.
+_MAJOR, _MAJOR_BESIDE_UNMEASURED, _UNWANTED = 0.8, 0.5, 0.25
+_MINOR_SHARE = 0.05  # of an even share of the panel
+
+
+class Bands(NamedTuple):
+    """For all taxa at once, for one taxon at a time, and for the panel alone (its columns)."""
+
+    whole: Prediction
+    taxon: Prediction
+    panel: Prediction
+
+
+def amounts(fit: DefaultFit, samples: Libraries) -> Array:
+    """Estimated amounts, up to a factor for each sample."""
+    return fit.background.own_reads(samples) / fit.efficiency(samples.batch)
+
+
+def limited_reads(fit: DefaultFit, samples: Libraries, chance: float) -> Reads:
+    """Reads with limits on what is unwanted or missed, each exceeded with about this chance."""
+    reads = fit.background.reads(samples, chance)
+    return reads._replace(most_missed=reads.most_missed + 3 * fit.missed * samples.depth)
+
+
+def predict(fit: DefaultFit, samples: Libraries, level: float) -> Bands:
+    """Each sample's result depends on its own reads, batch and biomass alone."""
+    estimate = closure(amounts(fit, samples))
+    in_panel = closure(estimate[:, fit.panel])
+    whole, taxon = np.empty((2, 2, *estimate.shape))
+    panel = np.empty((2, *in_panel.shape))
+    for batch in np.unique(samples.batch):
+        rows = samples.batch == batch
+        ends = _bands(fit, samples[rows], estimate[rows], batch, 1 - level)
+        whole[:, rows], taxon[:, rows], panel[:, rows] = ends
+
+    one = _around(estimate, *taxon)
+    every = _around(estimate, np.minimum(whole[0], one.lower), np.maximum(whole[1], one.upper))
+    if len(fit.panel) == estimate.shape[1]:
+        panel = np.array([every.lower, every.upper])[..., fit.panel]
+    return Bands(every, one, _around(in_panel, *panel))
+
+
+def _around(estimate: Array, lower: Array, upper: Array) -> Prediction:
+    unread = np.isnan(estimate)
+    lower, upper = np.minimum(lower, estimate), np.maximum(upper, estimate)
+    return Prediction(estimate, np.where(unread, 0, lower), np.where(unread, 1, upper))
+
+
+def _bands(
+    fit: DefaultFit, samples: Libraries, estimate: Array, batch: int, miss: float
+) -> list[tuple[Array, Array]]:
+    panel, n_taxa, efficiency = fit.panel, estimate.shape[1], fit.efficiency(batch)
+    errors = [measurement_error(fit, batch)]
+    if len(panel) < n_taxa:
+        errors.append(unmeasured_error(fit, batch))
+    major = np.zeros(estimate.shape, bool)
+    major[:, panel] = closure(estimate[:, panel]) >= _MINOR_SHARE / len(panel)
+    mostly_measured = estimate[:, panel].sum(axis=1) > 0.99
+    budget = np.where(mostly_measured, _MAJOR, _MAJOR_BESIDE_UNMEASURED)
+
+    reads = limited_reads(fit, samples, _UNWANTED * miss / n_taxa)
+    whole = _simultaneous(reads, efficiency, errors, major, budget, miss)
+    reads = limited_reads(fit, samples, _UNWANTED * miss)
+    criticals = [error.critical(1, 1 - miss) for error in errors]
+    taxon = share_band(reads, efficiency, errors, criticals, normal_critical(1, 1 - miss))
+    if len(panel) == n_taxa:
+        return [whole, taxon, whole]
+    reads = limited_reads(fit, samples, _UNWANTED * miss / len(panel)).columns(panel)
+    errors, budget = [within_panel(errors[0], fit)], np.full(len(samples), _MAJOR)
+    tight = _simultaneous(reads, efficiency[panel], errors, major[:, panel], budget, miss)
+    return [whole, taxon, tight]
+
+
+def _simultaneous(
+    reads: Reads, efficiency: Array, errors: list[LogError], major: Array, budget: Array, miss: float
+) -> tuple[Array, Array]:
+    """Šidák's rule within the major taxa and within the rest."""
+    criticals = np.empty((len(errors) + 1, *major.shape))
+    n_major = major.sum(axis=1)
+    for count, share in np.unique(np.c_[n_major, budget], axis=0):
+        rows = (n_major == count) & (budget == share)
+        # Two shares that sum to one miss together.
+        paired = count == 2 and share == _MAJOR
+        no_rest = count == major.shape[1] and share == _MAJOR
+        of_major = (max(count - paired, 1), 1 - (1 if no_rest else share) * miss)
+        of_rest = (max(major.shape[1] - count, 1), 1 - (1 - share * (count > 0)) * miss)
+        rules = [normal_critical, *(error.critical for error in errors)]
+        for critical, rule in zip(criticals, rules, strict=True):
+            critical[rows] = np.where(major[rows], rule(*of_major), rule(*of_rest))
+    return share_band(reads, efficiency, errors, list(criticals[1:]), criticals[0])
