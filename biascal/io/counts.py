@@ -1,5 +1,6 @@
 """The table of counts, from any source."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,18 +11,33 @@ from biascal.io.formats.detect import open_source
 from biascal.io.formats.profilers import one_rank, read_profile
 from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
+from biascal.io.labels import locate
 from biascal.io.numbers import are_wholes
+from biascal.io.orientation import ORIENTATIONS, samples_in_rows
 from biascal.io.source import Source
 
 
 def read_counts(
-    source: Source, clues: Clues, table: str | None = None, rank: int | None = None
+    source: Source, clues: Clues, table: str | None, rank: int | None, excluded: Sequence[str]
 ) -> FeatureTable:
-    """The checked table, with `relative` settled. `rank` chooses among MetaPhlAn's rows."""
+    """The checked table, with `relative` settled. `rank` chooses among MetaPhlAn's rows.
+
+    The `excluded` features stay in, but need not look like reads.
+    """
     content = open_source(source, "counts", table)
     if isinstance(content, Grid):
         content = _from_grid(content, clues, table).noting(*content.notices)
-    return _with_kind(one_rank(content.checked(), rank))
+    elif content.format == "DataFrame" and _is_transposed(content, clues):
+        content = replace(
+            content, values=content.values.T, samples=content.features, features=content.samples
+        )
+    return _with_kind(one_rank(content.checked(), rank), excluded)
+
+
+def _is_transposed(sparse: FeatureTable, clues: Clues) -> bool:
+    if clues.orientation:
+        return clues.orientation == ORIENTATIONS[1]
+    return samples_in_rows(sparse.samples, sparse.features, np.zeros((1, 1)), "", clues.known) < 0
 
 
 def _from_grid(grid: Grid, clues: Clues, label: str | None) -> FeatureTable:
@@ -37,17 +53,19 @@ def _from_grid(grid: Grid, clues: Clues, label: str | None) -> FeatureTable:
     return table
 
 
-def _with_kind(table: FeatureTable) -> FeatureTable:
+def _with_kind(table: FeatureTable, excluded: Sequence[str]) -> FeatureTable:
     """Reads are whole numbers that do not sum to 1 or 100 in every sample."""
-    if table.relative or are_wholes(table.totals):
+    dropped = set(locate(excluded, table.features).values())
+    kept = table.keep([feature not in dropped for feature in table.features])
+    if table.relative or are_wholes(table.totals) or are_wholes(kept.totals):
         return replace(table, relative=True)
-    fractions, place = table.find(lambda values: values != np.rint(values))
+    fractions, place = kept.find(lambda values: values != np.rint(values))
     if not fractions:
         return table
-    if fractions < table.find(lambda values: values > 0)[0] / 4:
+    if fractions < kept.find(lambda values: values > 0)[0] / 2:
         raise InputError(
-            f"{place} is not a whole number, though most others are. Correct it, or round "
-            "estimated counts."
+            f"{place} is not a whole number, though most others are. Correct or round it; if it "
+            "is no taxon, drop it with --exclude."
         )
     return replace(table, relative=True).noting(
         f"{table.name}: its values are not whole numbers, so they count as shares, not reads."

@@ -1,6 +1,7 @@
 """A rectangle of text cells under a header: what CSV, worksheets and data frames all become."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -39,9 +40,9 @@ class Grid:
     notices: tuple[str, ...] = ()
 
     def text(self, codes: Array) -> list[str]:
-        """The text of some cells, less the apostrophe that our own files put before a formula."""
+        """The text of some cells."""
         words = self.words.take(np.ascontiguousarray(codes)).to_pylist()
-        return [_DEFUSED.sub("", word) if word[:1] == "'" else word for word in words]
+        return [word if word.isascii() and word[:1] != "'" else _as_typed(word) for word in words]
 
     def column(self, position: int) -> list[str]:
         """One column's text."""
@@ -85,11 +86,17 @@ class Grid:
         return self.words_like(r"[+\-\x{2212}]?[.,]?\p{Nd}[\p{Nd}.,'\x{2019}\pZ]*(e[+-]?\d+)?%?")
 
 
+def _as_typed(word: str) -> str:
+    """With plain spaces and composed accents, and less the apostrophe that defuses a formula."""
+    return _DEFUSED.sub("", re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", word)))
+
+
 def grid_from_rows(
     rows: Iterable[tuple[int, Sequence[str]]], name: str, format: str, separator: str = ","
 ) -> Grid:
     """Find the table in numbered rows of text, among titles, comments, empty cells and totals."""
-    blocks, cells, lines, lengths, total = [], [], [], [], 0  # type: ignore[var-annotated]
+    blocks, lines, lengths, total = [], [], [], 0
+    cells: list[str] = []
     for line, row in rows:
         if any(row):
             cells += row
@@ -99,11 +106,16 @@ def grid_from_rows(
         if len(cells) > _BLOCK:
             blocks.append(_encode(pa.array(cells, pa.large_string())))
             cells = []
-    flat, words = _join([*blocks, _encode(pa.array(cells, pa.large_string()))])
+    blocks.append(_encode(pa.array(cells, pa.large_string())))
     width = max(lengths, default=1)
     check_cells(len(lengths) * width, name)
-    codes = np.zeros((len(lengths), width), np.int32)
-    codes[np.arange(width) < np.array(lengths, int)[:, None]] = flat
+    flat, words = _join(blocks)
+    if min(lengths, default=0) == width:
+        codes = flat.reshape(-1, width)
+    else:
+        codes = np.zeros((len(lengths), width), np.int32)
+        codes[np.arange(width) < np.array(lengths, int)[:, None]] = flat
+    del flat
     grid = Grid(name, format, [], codes, words, np.array(lines, int), separator)
     fence = grid.words_like("```.*")[codes[:, 0]]
     return _tidy(_take_header(grid.keep_rows(codes.any(axis=1) & ~fence)))
@@ -127,22 +139,30 @@ def _encode_column(column: pd.Series | pd.Index) -> tuple[Array, pa.Array]:
         words = pa.array(np.asarray(values), from_pandas=True).cast(pa.large_string()).fill_null("")
     else:
         words = pa.array(["" if pd.isna(v) else str(v) for v in values], pa.large_string())
-    return codes.astype(np.int32), words
+    return codes.astype(np.int32), _trim(words)
 
 
 def _encode(cells: pa.Array) -> tuple[Array, pa.Array]:
     encoded = cells.dictionary_encode()
-    return encoded.indices.to_numpy(), encoded.dictionary
+    codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+    return codes, _trim(encoded.dictionary)
+
+
+def _trim(words: pa.Array) -> pa.Array:
+    return pc.utf8_trim(words, " \t\r\n\xa0\u202f\u200b\ufeff\u3000")
 
 
 def _join(blocks: list[tuple[Array, pa.Array]]) -> tuple[Array, pa.Array]:
-    parts = [pa.array([""], pa.large_string()), *(words for _, words in blocks)]
-    words = pc.utf8_trim(pa.concat_arrays(parts), " \t\r\n\xa0\u202f\u200b\ufeff\u3000")
-    filled = pc.binary_length(words).to_numpy() > 0
-    code = np.arange(len(words), dtype=np.int32) * filled
-    starts = np.cumsum([len(part) for part in parts])
-    flat = [code[start:][codes] for start, (codes, _) in zip(starts, blocks, strict=False)]
-    return np.concatenate(flat), words
+    """The blocks' codes into one array of words. Empties `blocks`, to free their memory."""
+    flat = np.empty(sum(len(codes) for codes, _ in blocks), np.int32)
+    cell, word = 0, 1
+    for codes, words in blocks:
+        filled = pc.binary_length(words).to_numpy() > 0
+        flat[cell : cell + len(codes)] = (np.arange(word, word + len(words)) * filled)[codes]
+        cell, word = cell + len(codes), word + len(words)
+    words = pa.concat_arrays([pa.array([""], pa.large_string()), *(words for _, words in blocks)])
+    blocks.clear()
+    return flat, words
 
 
 def _take_header(grid: Grid) -> Grid:
@@ -166,13 +186,18 @@ def _header_row(grid: Grid) -> int:
         for cell in first
     ]
     usual = filled[~np.array(remark) & (filled > 1)]
-    needed = np.median(usual[len(usual) // 2 :]) if len(usual) else 1
+    needed = np.quantile(usual[len(usual) // 2 :], 0.5, method="lower") if len(usual) else 1
     numbers = grid.numeric[top].sum(axis=1)
     for at in range(len(top)):
         below = min(at + 1, len(top) - 1)
         lacks_corner = top[at, 0] == 0 or (filled[at] > 1 and numbers[below] >= filled[at])
         if remark[at] or filled[at] + lacks_corner < needed:
             continue
+        # A row of data is no header just because the header leaves several columns unnamed.
+        amounts = grid.numeric[top[at, 1:]]
+        is_data = top[at, 0] and not means(ID, first[at]) and numbers[at] >= max(numbers[below], 2)
+        if at and is_data and not remark[at - 1] and top[at - 1, 1:][amounts].all():
+            return at - 1
         # Group names and export details can be as wide as the table, but its header follows them.
         follows = means(ID, first[below]) and first[below][-1] != "#" and not numbers[below]
         if below == at or not follows or (means(ID, first[at]) and filled[at] >= filled[below]):
@@ -181,27 +206,43 @@ def _header_row(grid: Grid) -> int:
 
 
 def _tidy(grid: Grid) -> Grid:
-    """Drop empty columns, comment rows and totals."""
-    used = grid.codes.any(axis=0) | np.array([bool(header) for header in grid.header])
-    if not used.all():
-        header = [header for header, keep in zip(grid.header, used, strict=True) if keep]
-        grid = replace(grid, header=header, codes=grid.codes[:, used])
+    """Drop empty columns, and the rows that hold no data."""
+    grid = _without_empty_columns(grid)
     if len(grid.header) and len(grid.codes):
         comment = grid.words_like(r"#(\D.*)?")[grid.codes[:, 0]]
         if not grid.words_like("#q2:.*")[grid.codes[:, 0]].any():  # there, every # is a comment
             comment[comment] = ~grid.numeric[grid.codes[comment, 1:]].any(axis=1)
-        grid = _without_totals(grid.keep_rows(~comment))
-    if not len(grid.codes):
+        grid = _without_empty_columns(_without_margins(grid.keep_rows(~comment)))
+    if not grid.codes.size:
         raise InputError(f"{grid.name}: has no rows below its header. Export the table again.")
     return grid
 
 
-def _without_totals(grid: Grid) -> Grid:
-    keep = np.ones(len(grid.codes), bool)
-    for row in {0, len(keep) - 1} if len(keep) > 1 else ():
+def _without_empty_columns(grid: Grid) -> Grid:
+    used = grid.codes.any(axis=0) | np.array([bool(header) for header in grid.header])
+    header = [header for header, keep in zip(grid.header, used, strict=True) if keep]
+    return grid if used.all() else replace(grid, header=header, codes=grid.codes[:, used])
+
+
+def _without_margins(grid: Grid) -> Grid:
+    """Units may stand below the header, totals at either end, and notes after a gap."""
+    if len(grid.codes) < 2:
+        return grid
+    reasons, first, last = {}, 0, len(grid.codes) - 1
+    if not grid.codes[0, 0] and not grid.numeric[grid.codes[0]].any() and grid.codes[1:, 0].all():
+        reasons[0], first = "units", 1
+    gaps = np.flatnonzero(np.diff(grid.lines) > 1) + 1
+    has_values = grid.codes[:, 1:].any(axis=1)
+    if has_values.sum() in gaps and has_values[: has_values.sum()].all():
+        reasons |= dict.fromkeys(range(has_values.sum(), last + 1), "a note")
+        last = has_values.sum() - 1
+    for row in (first, last) if first < last else ():
         label = grid.codes[row][~grid.numeric[grid.codes[row]] & (grid.codes[row] > 0)]
-        keep[row] = not (len(label) and means(TOTAL, grid.text(label[:1])[0]))
-    notices = [
-        f"{grid.name}: row {line} holds totals, and was left out." for line in grid.lines[~keep]
-    ]
-    return replace(grid.keep_rows(keep), notices=tuple(notices))
+        if len(label) and means(TOTAL, grid.text(label[:1])[0]):
+            reasons[row] = "totals"
+    notices = tuple(
+        f"{grid.name}: row {grid.lines[row]} holds {reason}, and was left out."
+        for row, reason in reasons.items()
+    )
+    kept = grid.keep_rows(~np.isin(np.arange(len(grid.codes)), list(reasons)))
+    return replace(kept, notices=notices)

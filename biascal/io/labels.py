@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -20,7 +21,10 @@ AMOUNT = (
     r"(read|raw)?counts?|n|n?reads|(rel|relative)?abundance|value|freq|frequency|proportion"
     r"|percent(age)?|fraction|share|parts|nominal|expected|actual|observed|newestreads"
 )
-TOTAL = r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?|summe|gesamt"
+TOTAL = (
+    r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?"
+    r"|summe|gesamt|totaa?le?|somme|suma"
+)
 ABOUT_FEATURES = (
     r"(ncbi|clade)?tax(onomy|on)?ids?|confidence|consensus|(seq|sequence)?length|size|identity"
     r"|evalue|prevalence|mean|average|sequence|notes?|comments?|description|additionalspecies"
@@ -55,7 +59,7 @@ def means(pattern: str, header: str) -> bool:
 @lru_cache(maxsize=2**16)
 def loose(text: str) -> str:
     """A name without its letter case and its choice of space, underscore, dot or hyphen."""
-    return re.sub(r"[\s_.-]+", " ", text.casefold()).strip()
+    return re.sub(r"[\s_.-]+", " ", unicodedata.normalize("NFC", text).casefold()).strip()
 
 
 def as_names(given: Iterable[object] | None) -> list[str]:
@@ -94,8 +98,9 @@ def find_samples(
     found = {id: id for id in set(wanted) & set(among)} if exactly else locate(wanted, among)
     if absent := [id for id in wanted if id not in found]:
         raise InputError(
-            f"{asker}: {listing(absent)} {'is' if len(absent) == 1 else 'are'} not among the samples of {name}. The nearest ids are "
-            f"{nearest(absent[0], among)}. Correct the id, or remove it."
+            f"{asker}: {listing(absent)} {'is' if len(absent) == 1 else 'are'} not among the "
+            f"samples of {name}. The nearest ids are {nearest(absent[0], among)}. "
+            "Correct the id, or remove it."
         )
     return [found[id] for id in wanted]
 

@@ -87,7 +87,7 @@ def lineages_from_columns(table: pd.DataFrame) -> list[str] | None:
 
 def depth(lineage: str) -> int | None:
     """The rank that the last prefix of a lineage such as `k__Bacteria|p__Firmicutes` gives."""
-    return _split_prefix(lineage.rpartition("|")[2])[0]
+    return _split_prefix(re.split("[|;]", lineage)[-1])[0]
 
 
 def genus_spellings(genus: str) -> tuple[set[str], set[str]]:
@@ -145,6 +145,8 @@ def _split_prefix(part: str) -> tuple[int | None, str]:
 def _with_species(ranks: list[str], text: str) -> Taxon:
     """Complete the ranks down to genus with a binomial, a bare epithet or a genus alone."""
     genus = ranks[GENUS] = re.sub(r"^\[(\w+)\]$", r"\1", ranks[GENUS])
+    if not text and (group := re.fullmatch(r"(\[\w+\][ _][a-z]+)[ _]group", genus)):
+        text = group[1]  # SILVA's genus for one misplaced species
     motu = _MOTU.search(text)
     plain = re.sub(r"[\[\]]", "", _MOTU.sub("", text))
     if vague := _GENUS_ONLY.fullmatch(plain):

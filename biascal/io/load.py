@@ -137,7 +137,8 @@ def load_features(
     clues = Clues(
         known, sheet.header if sheet else (), reading.get("orientation"), reading.get("decimal")
     )
-    table = read_counts(counts, clues, reading.get("table"), rank_index(reading.get("rank")))
+    rank, excluded = rank_index(reading.get("rank")), as_names(reading.get("exclude"))
+    table = read_counts(counts, clues, reading.get("table"), rank, excluded)
     if taxonomy:
         table = with_taxonomy(table, *taxonomy)
     if sheet:

@@ -98,8 +98,8 @@ class Matcher:
             for at in features:
                 claims[at].append(member)
         disputed = defaultdict(list)
-        for at, members in claims.items():
-            disputed[tuple(members)].append(at)
+        for at, claimants in claims.items():
+            disputed[tuple(claimants)].append(at)
         for members, shared in ((m, s) for m, s in disputed.items() if len(m) > 1):
             evidence = {found[m][at] for m in members for at in shared}
             own = [found[m].keys() - set(shared) for m in members]
@@ -117,8 +117,8 @@ class Matcher:
                     f"be any of the members {listing(members)}. Pool them with --rank genus, or "
                     "assign the features with --name-map (columns member and feature)."
                 )
-            for member, features in zip(members, own, strict=True):
-                found[member] = {at: found[member][at] for at in sorted(features)}
+            for member, kept in zip(members, own, strict=True):
+                found[member] = {at: found[member][at] for at in sorted(kept)}
 
     def _refuse_unmatched(self, members: list[str]) -> None:
         if not members:

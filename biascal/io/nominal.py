@@ -31,9 +31,9 @@ def read_nominal(content: Grid | FeatureTable, clues: Clues) -> tuple[FeatureTab
     if isinstance(content, FeatureTable):
         return content, np.inf
     value = content.header[-1]
-    if len(content.header) == 2 and re.fullmatch(r"[\d.,]+(e[+-]?\d+)? ?%?", value, re.I):
-        if clues.known.get(loose(value), 0) <= 0:
-            content = content.under_header(["taxon", "value"])
+    is_number = re.fullmatch(r"[\d.,]+(e[+-]?\d+)? ?%?", value, re.IGNORECASE)
+    if len(content.header) == 2 and is_number and clues.known.get(loose(value), 0) <= 0:
+        content = content.under_header(["taxon", "value"])
     clues = replace(clues, optional=True)
     table, evidence = read_table(content, clues)
     if len(table.features) == 1:  # one list of members, whichever way it runs

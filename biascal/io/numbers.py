@@ -36,7 +36,8 @@ def read_numbers(
     """
     if decimal not in (None, *_MARKS):
         raise InputError(f"--decimal must be point or comma; got {decimal!r}.")
-    codes = grid.codes[:, columns]
+    adjacent = len(columns) and list(columns) == list(range(columns[0], columns[-1] + 1))
+    codes = grid.codes[:, slice(columns[0], columns[-1] + 1) if adjacent else columns]
     used = np.zeros(len(grid.words), bool)
     used[codes] = True
     if optional:
@@ -73,11 +74,13 @@ def _parse(words: pa.Array, style: str) -> Array:
     whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)"
     number = rf"^[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)? ?%?$"
     valid = pc.match_substring_regex(words, number)
-    digits = pc.replace_substring_regex(words.filter(valid), f"[{thousands} '%]", "")
+    digits = words if valid.false_count == 0 else words.filter(valid)
+    if pc.any(pc.match_substring_regex(digits, f"[{thousands} '%]")).as_py():
+        digits = pc.replace_substring_regex(digits, f"[{thousands} '%]", "")
+    if mark != ".":
+        digits = pc.replace_substring(digits, mark, ".")
     values = np.full(len(words), np.nan)
-    values[valid.to_numpy(zero_copy_only=False)] = (
-        pc.replace_substring(digits, mark, ".").cast(pa.float64()).to_numpy()
-    )
+    values[valid.to_numpy(zero_copy_only=False)] = digits.cast(pa.float64()).to_numpy()
     return values
 
 
@@ -90,9 +93,11 @@ def _settle(grid: Grid, columns: Sequence[int], readings: dict[str, Array], diff
     values = np.nan_to_num(readings[as_fraction][codes])
     if example.endswith("%") or are_wholes(values.sum(axis=0)) or are_wholes(values.sum(axis=1)):
         return as_fraction
-    if grid.separator == ",":
-        return "point"
     unmarked = values[~differs[codes]]
+    # Among counts, 1.200 beside 560 may have been pasted as text from a European spreadsheet.
+    pasted = "." in example and grid.format in ("CSV", "xlsx") and values.shape[1] > 1
+    if grid.separator == "," and not (pasted and unmarked.max(initial=0) < 1000):
+        return "point"
     usual = "comma" if grid.separator == ";" else "point"
     if as_thousands == usual and 0 < unmarked.max(initial=0) < 1000:
         return usual

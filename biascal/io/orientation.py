@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from biascal.io.labels import ANONYMOUS_FEATURE, LINEAGE_TEXT, SAMPLE, TAXON, loose, means
+from biascal.io.labels import ANONYMOUS_FEATURE, ID, LINEAGE_TEXT, SAMPLE, TAXON, loose, means
 from biascal.io.numbers import are_wholes
 from biascal.simplex import Array
 
@@ -18,7 +18,8 @@ _SAMPLE_LIKE = re.compile(
     r"|s[_-]?\d.*|[sed]r[rsx]\d+.*"
 )
 _TAXON_LIKE = re.compile(
-    rf"{ANONYMOUS_FEATURE}|{LINEAGE_TEXT}|(?i:(?:taxon|taxa|species|genus|feature|sp)[ _.-]?\w{{1,5}})"
+    rf"{ANONYMOUS_FEATURE}|{LINEAGE_TEXT}"
+    r"|(?i:(?:taxon|taxa|species|genus|feature|sp)[ _.-]?\w{1,5})"
     r"|(?i:[a-z]+(?:ella|coccus|bacter|bacterium|bacillus|monas|aceae|ales|oides|myces|ichia|idium"
     r"|eria|spira|vibrio)(?:[ _.-].*)?)"
 )
@@ -30,6 +31,12 @@ def known_ids(
 ) -> Known:
     """Evidence that these ids are samples and taxa."""
     return {loose(id): -weight for id in taxa} | {loose(id): weight for id in samples}
+
+
+def names_a_taxon(id: str) -> bool:
+    """Whether an id looks like a lineage, a Latin name or a pipeline's feature id."""
+    looks = _TAXON_LIKE.fullmatch(id) or _BINOMIAL_LIKE.fullmatch(id)
+    return bool(looks) and not means(ID, id)
 
 
 def samples_in_rows(
@@ -52,6 +59,6 @@ def _as_samples(ids: Sequence[str], known: Known) -> float:
     shared = [known[key] for key in map(loose, ids) if key in known] if known else []
     some = ids[:: len(ids) // 200 + 1]
     samples = [bool(_SAMPLE_LIKE.fullmatch(id)) for id in some]
-    taxa = [bool(_TAXON_LIKE.fullmatch(id) or _BINOMIAL_LIKE.fullmatch(id)) for id in some]
+    taxa = [names_a_taxon(id) for id in some]
     looks = 2 * (np.mean(samples) >= 0.5) - 8 * (np.mean(taxa) >= 0.5)
     return float(looks + (np.mean(shared) if shared else 0))

@@ -54,9 +54,9 @@ def align_sheet(grid: Grid, samples: list[str]) -> tuple[pd.DataFrame, list[str]
         cells = list(filter(None, grid.column(other)))
         # Small whole numbers, such as wells, would match numbered samples by chance.
         by_chance = found and grid.numeric[grid.codes[:, other]].all()
-        if len(set(cells)) == len(cells) and not by_chance:
-            if len(there := locate(samples, cells)) > len(found):
-                column, found = other, there
+        there = locate(samples, cells) if len(set(cells)) == len(cells) and not by_chance else {}
+        if len(there) > len(found):
+            column, found = other, there
     if not found:
         raise InputError(
             f"{grid.name}: no column holds the counts' sample ids ({listing(samples, 3)}); its "

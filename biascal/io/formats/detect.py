@@ -30,7 +30,7 @@ def open_source(source: Source, role: Role, table: str | None = None) -> Grid | 
     if isinstance(source, dict | pd.Series):
         source = pd.Series(source).rename("value").to_frame()
     if isinstance(source, pd.DataFrame):
-        if source.size and all(isinstance(dtype, pd.SparseDtype) for dtype in source.dtypes):
+        if source.size and all(getattr(dtype, "fill_value", None) == 0 for dtype in source.dtypes):
             samples, features = (list(map(str, axis)) for axis in source.axes)
             return FeatureTable(
                 name, "DataFrame", source.sparse.to_coo().tocsc(), samples, features

@@ -16,18 +16,21 @@ def read_workbook(data: bytes, name: str, role: Role, wanted: str | None) -> Gri
     """The worksheet that was asked for, is named for its role, or holds the only table."""
     import openpyxl
 
-    with parsing(name, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
-        with closing(openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True)) as book:
-            sheets = {s.title: s for s in book.worksheets if wanted or s.sheet_state == "visible"}
-            if wanted or len(sheets) == 1 or named_for(role, sheets):
-                title = choose(list(sheets), name, role, wanted)
-                return _grid(sheets[title], f"{name} [{title}]")
-            grids = {}
-            for title, sheet in sheets.items():
-                with suppress(InputError):  # an empty sheet, or a cover page
-                    grids[title] = _grid(sheet, f"{name} [{title}]")
-            tables = [title for title, grid in grids.items() if _is_table(grid, role)]
-            return grids[choose(tables, name, role, None)]
+    with (
+        parsing(name, "an Excel workbook"),
+        warnings.catch_warnings(action="ignore"),
+        closing(openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True)) as book,
+    ):
+        sheets = {s.title: s for s in book.worksheets if wanted or s.sheet_state == "visible"}
+        if wanted or len(sheets) == 1 or named_for(role, sheets):
+            title = choose(list(sheets), name, role, wanted)
+            return _grid(sheets[title], f"{name} [{title}]")
+        grids = {}
+        for title, sheet in sheets.items():
+            with suppress(InputError):  # an empty sheet, or a cover page
+                grids[title] = _grid(sheet, f"{name} [{title}]")
+        tables = [title for title, grid in grids.items() if _is_table(grid, role)]
+        return grids[choose(tables, name, role, None)]
 
 
 def _is_table(grid: Grid, role: Role) -> bool:

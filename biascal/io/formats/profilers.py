@@ -30,15 +30,23 @@ def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureT
     if keys[0] == "cladename" and "relativeabundance" in keys:
         table = _by_column(grid, "MetaPhlAn", 0, [keys.index("relativeabundance")], decimal)
         return replace(table, relative=True)
+    if re.fullmatch(r"sampleid metaphlan\d?analysis", " ".join(keys)):
+        return replace(_by_column(grid, "MetaPhlAn", 0, [1], decimal), relative=True)
     if "consensustaxonomy" in keys[:2] and grid.header[0].startswith("#"):
         return _motus(grid, keys.index("consensustaxonomy"), decimal)
+    if keys[3::2] in (["u", "unclassified"], ["r", "root"]):
+        raise InputError(
+            f"{grid.name}: is a Kraken report, whose ranks overlap. Run Bracken on it."
+        )
     return None
 
 
 def one_rank(table: FeatureTable, rank: int | None) -> FeatureTable:
     """Of a MetaPhlAn-style table, which lists clades and also their parts, one rank's rows."""
     clades = set(table.features)
-    if not any("|" in clade and clade.rpartition("|")[0] in clades for clade in clades):
+    # With semicolons, a short lineage is usually an unresolved call; only a full tree is nested.
+    piped, listed = ([c.rpartition(m)[0] in clades for c in clades if m in c] for m in "|;")
+    if not any(piped) and not (len(listed) >= SPECIES and all(listed)):
         return table
     depths = [depth(clade) for clade in table.features]
     ranks = {at for at in depths if at is not None and at <= SPECIES}
@@ -49,7 +57,7 @@ def one_rank(table: FeatureTable, rank: int | None) -> FeatureTable:
             f"{RANKS[rank]}. Give another --rank, or keep the rows of one rank."
         )
     unclassified = [
-        at is None and "|" not in c for at, c in zip(depths, table.features, strict=True)
+        at is None and not {"|", ";"} & set(c) for at, c in zip(depths, table.features, strict=True)
     ]
     kept = table.keep([at == rank or rest for at, rest in zip(depths, unclassified, strict=True)])
     return replace(kept, format="MetaPhlAn").noting(

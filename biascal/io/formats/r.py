@@ -1,7 +1,7 @@
 """R's .rds and .rda files: data frames, matrices and phyloseq objects."""
 
 import warnings
-from pathlib import Path
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +13,7 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.choice import Role, choose
 from biascal.io.grid import Grid, grid_from_frame
 from biascal.io.lineage import lineages_from_columns
-from biascal.io.source import parsing, read_bytes
+from biascal.io.source import parsing
 
 
 def read_r(data: bytes, name: str, role: Role, wanted: str | None) -> Grid | FeatureTable:
@@ -25,20 +25,13 @@ def read_r(data: bytes, name: str, role: Role, wanted: str | None) -> Grid | Fea
     return table if isinstance(table, FeatureTable) else grid_from_frame(table, name, "R table")
 
 
-def read_r_frame(path: str | Path, table: str | None = None) -> pd.DataFrame:
-    """A data frame or matrix from an .rda or .rds file as it stands, to be reshaped by hand."""
-    tables = _tables(read_bytes(Path(path)), str(path))
-    frames = {key: frame for key, frame in tables.items() if isinstance(frame, pd.DataFrame)}
-    return frames[choose(list(frames), str(path), "counts", table)]
-
-
 def _tables(data: bytes, name: str) -> dict[str, pd.DataFrame | FeatureTable]:
     import rdata
 
     with parsing(name, "an R data file"), warnings.catch_warnings(action="ignore"):
         parsed = rdata.parser.parse_data(data)
         _mark_matrices(parsed.object)
-        classes = {
+        classes: dict[Any, Any] = {
             **rdata.conversion.DEFAULT_CLASS_MAP,
             "sample_data": rdata.conversion.dataframe_constructor,
             "taxonomyTable": _matrix,
@@ -52,8 +45,6 @@ def _tables(data: bytes, name: str) -> dict[str, pd.DataFrame | FeatureTable]:
 
 def _mark_matrices(node: Any) -> None:
     """Class plain text matrices, such as DADA2's taxa, whose shape and names rdata would drop."""
-    from dataclasses import replace
-
     from rdata.conversion import convert_python_to_r_object
     from rdata.parser import RObjectType
 
@@ -61,7 +52,8 @@ def _mark_matrices(node: Any) -> None:
         for child in node.value:
             _mark_matrices(child)
     elif node.info.type is RObjectType.STR and node.attributes and not node.info.object:
-        marker = convert_python_to_r_object(pd.Categorical([])).attributes.value[1]
+        factor: Any = convert_python_to_r_object(pd.Categorical([]))
+        marker = factor.attributes.value[1]  # its class attribute
         marker.value = (convert_python_to_r_object("taxonomyTable"), node.attributes)
         node.attributes, node.info = marker, replace(node.info, object=True)
 

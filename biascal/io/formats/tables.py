@@ -14,7 +14,7 @@ from biascal.io.grid import Grid
 from biascal.io.labels import loose, means
 from biascal.io.lineage import lineages_from_columns, rank_of_header
 from biascal.io.numbers import read_numbers
-from biascal.io.orientation import ORIENTATIONS, Known, samples_in_rows
+from biascal.io.orientation import ORIENTATIONS, Known, names_a_taxon, samples_in_rows
 from biascal.simplex import Array
 
 
@@ -28,15 +28,17 @@ class Clues:
     decimal: str | None = None
     optional: bool = False  # whether amounts may be left empty
 
+    def __post_init__(self) -> None:
+        if self.orientation not in (None, *ORIENTATIONS):
+            raise InputError(f"--orientation must be {' or '.join(ORIENTATIONS)}.")
+
 
 def read_table(grid: Grid, clues: Clues) -> tuple[FeatureTable, float]:
     """The table in a grid, and the strength of the evidence for its orientation (0 for none)."""
-    if clues.orientation not in (None, *ORIENTATIONS):
-        raise InputError(f"--orientation must be {' or '.join(ORIENTATIONS)}.")
     numeric = _numeric_columns(grid)
     if long := _long_columns(grid, numeric, clues.known):
         return _read_long(grid, *long, clues.decimal), np.inf
-    return _read_wide(grid, numeric, clues)
+    return _read_wide(_without_bare_totals(grid, numeric, clues.decimal), numeric, clues)
 
 
 def lineages_in(grid: Grid, columns: Sequence[int]) -> list[str] | None:
@@ -71,13 +73,23 @@ def _numeric_columns(grid: Grid) -> Array:
     return (numbers >= words) & ~np.array(describes)
 
 
+def _naming(grid: Grid, numeric: Array, pattern: str) -> list[int]:
+    """The columns headed as ids. Numbers under Mock or Control are one sample's amounts."""
+    one_sample = grid.find("x?(control|mock)s?")
+    return [at for at in grid.find(pattern) if not (at and numeric[at] and at in one_sample)]
+
+
 def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[int, int, int] | None:
     """The sample, taxon and amount columns of a table with one row for each pair."""
-    sample = grid.find(labels.SAMPLE)
+    sample = _naming(grid, numeric, labels.SAMPLE)
     taxon = [*grid.find(labels.TAXON), *grid.find("name")]
     amount = [at for at in grid.find(labels.AMOUNT) if numeric[at]]
     rest = [at for at in range(counts_rows(grid), len(numeric)) if at not in (*sample, *taxon)]
-    if sample and taxon and (amount or (len(rest) == 1 and numeric[rest[0]])):
+    repeats = any(len(set(grid.column(at))) < len(grid.codes) for at in taxon)
+    one_value = (
+        len(rest) == 1 and numeric[rest[0]] and sample and (repeats or not numeric[sample[0]])
+    )
+    if sample and taxon and (amount or one_value):
         taxon.sort(key=lambda at: -len(set(grid.column(at))))
         amount.sort(key=lambda at: not means(".*(counts?|reads)", grid.header[at]))
         return sample[0], taxon[0], (amount or rest)[0]
@@ -129,11 +141,28 @@ def _read_long(
     )
 
 
+def _without_bare_totals(grid: Grid, numeric: Array, decimal: str | None) -> Grid:
+    """A spreadsheet's AutoSum leaves a last row that has no label."""
+    last = grid.codes[-1]
+    columns = np.flatnonzero(numeric & (last > 0)).tolist()
+    if last[0] or last[~numeric].any() or not columns or len(grid.codes) < 3:
+        return grid
+    values, _ = read_numbers(grid, columns, decimal, optional=True)
+    if not np.allclose(np.nansum(values[:-1], axis=0), values[-1], rtol=1e-3):
+        return grid
+    return grid.keep_rows(np.arange(len(values)) < len(values) - 1)
+
+
 def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, float]:
     id_column = _id_column(grid, numeric, clues.known)
+    if id_column is not None and numeric[id_column] and names_a_taxon(grid.header[id_column]):
+        raise InputError(
+            f"{grid.name}: its first column holds amounts of {grid.header[id_column]!r}, so the "
+            "rows have no ids. Put the sample ids in the first column."
+        )
     others = [at for at in range(counts_rows(grid), len(numeric)) if at != id_column]
     if id_column is None:
-        ids = lineages_in(grid, [at for at in others if not numeric[at]]) or []
+        ids = lineages_in(grid, range(len(numeric))) or []
     else:
         ids = _ids(grid, id_column)
     amounts = _amount_columns(grid, [at for at in others if numeric[at]], clues)
@@ -172,7 +201,7 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
 
 def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
     """The column that names the rows: usually the first. None if only their ranks name them."""
-    named = grid.find(labels.ID)
+    named = _naming(grid, numeric, labels.ID)
     candidates = sorted({0, *named, *np.flatnonzero(~numeric).tolist()})
     row_numbers = counts_rows(grid)
     is_rank = [rank_of_header(header) is not None for header in grid.header]
@@ -188,7 +217,7 @@ def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
         shared = (plausible or unique) and any(loose(cell) in known for cell in cells)
         return (
             shared,
-            plausible or unique,
+            unique or (plausible and not is_lineage),
             plausible or not numeric[at],
             plausible and not is_lineage,
         )
@@ -235,7 +264,7 @@ def _amount_columns(grid: Grid, numeric: list[int], clues: Clues) -> list[int]:
             "Check that it is the right file, with one header row."
         )
     if unnamed := [at for at in columns if not grid.header[at]]:
-        row = np.flatnonzero(grid.codes[:, unnamed[0]])[0]
+        row = np.argmax(grid.codes[:, unnamed[0]] > 0)
         raise InputError(
             f"{grid.name}, row {grid.lines[row]}: column {unnamed[0] + 1} has a value but no "
             "header. Name the column, or remove the stray cell or separator."

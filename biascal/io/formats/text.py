@@ -15,11 +15,14 @@ from biascal.io.source import MAX_BYTES, check_cells, parsing
 
 _FORMATS = {"\t": "TSV", ";": "CSV (semicolons)", ",": "CSV", " ": "space-separated text"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_LONGEST_HEADER = 2**26
 
 
 def read_text(data: bytes, name: str) -> Grid:
     """The table in a text file."""
     check_cells(max(data.count(mark) for mark in (b"\t", b";", b",", b"\n")), name)
+    if len(data) > _LONGEST_HEADER and not re.search(b"[\r\n]", data[:_LONGEST_HEADER]):
+        raise InputError(f"{name}: its first line is past the limit of 64 MiB. Check the file.")
     decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()
     if decoded is None or "\0" in str(decoded):
         raise InputError(f"{name}: is not a table in a known format. Export it as CSV or BIOM.")
@@ -33,7 +36,10 @@ def read_text(data: bytes, name: str) -> Grid:
 
 
 def _separator(lines: list[str], name: str) -> str:
-    """The mark that cuts most lines alike. Lineages hold semicolons, so numbers break a tie."""
+    """The mark that cuts most lines alike, with numbers to break a tie.
+
+    General dialect sniffers take the semicolons of lineages for the separator.
+    """
     lines = [line for line in lines if line.strip() and not line.startswith("# ")]
     if not lines:
         raise InputError(f"{name}: is empty. Export the table again.")
@@ -44,6 +50,8 @@ def _separator(lines: list[str], name: str) -> str:
 
     def score(mark: str) -> tuple[int, int]:
         rows = [row for row in csv.reader(lines, delimiter=mark) if len(row) > 1]
+        if mark == ";" and all(re.match(r"\s*\w+__", row[1]) for row in rows):
+            return 0, 0
         numbers = sum(bool(re.fullmatch(r"[\d.,% ]+", cell)) for row in rows[-3:] for cell in row)
         return max(Counter(map(len, rows)).values(), default=0), min(numbers, len(rows[-3:]))
 
