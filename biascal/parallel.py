@@ -16,6 +16,7 @@ from biascal.errors import InputError
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _inside_task = ContextVar("inside_task", default=False)
+_PATIENCE = 10  # seconds, for a scheduler to answer and for its first worker
 
 
 @contextmanager
@@ -82,10 +83,16 @@ def _connect(address: str) -> Iterator[None]:
     except ImportError:
         raise InputError('--scheduler needs the dask extra: pip install ".[dask]".') from None
     try:
-        client = Client(address, timeout=10)
+        client = Client(address, timeout=_PATIENCE)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address!r} ({error}). Check --scheduler."
         ) from None
     with client:
+        try:
+            client.wait_for_workers(1, _PATIENCE)
+        except TimeoutError:
+            raise InputError(
+                f"The Dask scheduler at {address!r} has no workers. Start one."
+            ) from None
         yield

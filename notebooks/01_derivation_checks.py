@@ -114,7 +114,7 @@ chapter.table(pd.DataFrame(rows, pd.Index(list(cases), name="case"), ends))
 # %% [markdown]
 # ## One number for the whole error
 #
-# The L1 distance $\lVert p-\hat p\rVert_1=\sum_i|p_i-\hat p_i|$ runs from 0 to 2.
+# The L1 distance $\Vert p-\hat p\Vert_1=\sum_i|p_i-\hat p_i|$ runs from 0 to 2.
 #
 # **Theorem 2.** The composition within the limits that lies farthest from an estimate $\hat p$ is
 # at distance
@@ -152,7 +152,7 @@ chapter.table(
 # $p^*\propto p\,d$, however deep the libraries.
 #
 # **Theorem 3.** If the $\log d_i$ span a range of at most $R$, then
-# $\lVert p^*-p\rVert_1\le 2\tanh(R/4)$, and no smaller bound holds.
+# $\Vert p^*-p\Vert_1\le 2\tanh(R/4)$, and no smaller bound holds.
 #
 # *Proof.* Scale $d$ to lie between 1 and $H=e^R$, and let $m=\sum_i p_id_i$. The error is
 # $\sum_i p_i|d_i-m|/m$. As $|d-m|$ is convex in $d$, moving all mass to the two ends while keeping

@@ -1,5 +1,6 @@
 """A `Book` as one offline page, and as a PDF."""
 
+import re
 import subprocess
 import tempfile
 from base64 import b64encode
@@ -13,11 +14,13 @@ from biascal.report.page import stylesheet
 
 _ASSETS = Path(__file__).with_name("assets")
 _DIALECT = "commonmark+pipe_tables+tex_math_dollars+fenced_divs+gfm_auto_identifiers"
+_BEFORE_PUNCTUATION = re.compile(r'<math display="inline"(?:(?!</math>).)*</math>[,.;:)]')
 
 
 def write_html(book: Book, path: Path) -> None:
     """Mathematics is MathML, set in a font that the page carries. There are no scripts."""
     page = _pandoc(book.markdown(code=True), "html", "--mathml", "--toc", "--toc-depth=2")
+    page = _BEFORE_PUNCTUATION.sub(r'<span class="unbroken">\g<0></span>', page)
     font = b64encode((_ASSETS / "stix-two-math.woff2").read_bytes()).decode()
     style = stylesheet() + (_ASSETS / "book.css").read_text("utf-8").replace("MATH_FONT", font)
     path.write_bytes(page.replace("/* STYLE */", style, 1).encode())

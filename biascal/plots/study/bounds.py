@@ -10,7 +10,7 @@ from biascal.simplex import Array
 @styled
 def drift_figure(log_range: Array, error: Array, grid: Array, bound: Array) -> Figure:
     """L1 errors left by random drifts, under the bound."""
-    figure = Figure((0.7 * WIDTH, 3))
+    figure = Figure((WIDTH, 2.8))
     axes = figure.subplots()
     axes.plot(log_range, error, ".", color=GREY, markersize=2, label="Random mixture and drift")
     axes.plot(grid, bound, color=BLUE, label=r"Bound, $2\tanh(R/4)$")
@@ -22,7 +22,7 @@ def drift_figure(log_range: Array, error: Array, grid: Array, bound: Array) -> F
 @styled
 def stages_figure(depth: Array, counts_only: Array, two_stage: Array) -> Figure:
     """How the width of an interval falls with depth, with and without the Beta stage."""
-    figure = Figure((0.7 * WIDTH, 3))
+    figure = Figure((WIDTH, 2.8))
     axes = figure.subplots()
     axes.loglog(depth, two_stage, color=BLUE, label="Two stages (Dirichlet-multinomial)")
     axes.loglog(depth, counts_only, "--", color=ORANGE, label="Counts only (multinomial)")

@@ -14,7 +14,7 @@ def coverage_figure(rows: pd.DataFrame, level: float) -> Figure:
     figure = Figure((WIDTH, 1.1 + 0.22 * len(rows)))
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=[2.2, 1])
     rows = rows.assign(place=range(len(rows)))
-    kinds = [(True, BLUE, "o", "Assumptions hold"), (False, RED, "s", "Assumptions broken")]
+    kinds = [(True, BLUE, "o", "The model is right"), (False, RED, "s", "An assumption is broken")]
     for conforms, colour, shape, name in kinds:
         part = rows[rows.conforms == conforms]
         left.hlines(part.place, part.lower, part.upper, colour)

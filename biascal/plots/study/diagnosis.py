@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from biascal.evaluate.diagnosis import PairErrors
 from biascal.plots.study import WIDTH, legend_below, marker, taxon_label
@@ -25,7 +25,6 @@ def agreement_figure(nominal: Array, panels: Mapping[str, Array], taxa: pd.Index
             points = nominal[:, taxon] + nudge, shares[:, taxon]
             axes.plot(*points, markersize=3.5, markeredgewidth=0, alpha=0.8, **marker(taxon))
         axes.set(title=title, xlabel="Nominal share", xlim=(-0.06, 1.06), ylim=(-0.06, 1.06))
-        axes.set_aspect("equal")
     row[0].set_ylabel("Measured share")
     legend_below(figure, map(taxon_label, taxa))
     return figure
@@ -52,7 +51,7 @@ def excess_figure(stray_share: Array, pairs: PairErrors) -> Figure:
     left, right = figure.subplots(1, 2)
     left.bar(np.arange(len(stray_share)) + 1, np.sort(stray_share)[::-1], 0.85, color=BLUE)
     left.set(title="Reads in absent taxa", xlabel="Samples, ranked", ylabel="Share of reads")
-    left.yaxis.set_major_formatter(PercentFormatter(1))
+    left.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
 
     outside = np.abs(pairs.error) > 3 * pairs.count_error
     reach = 1.05 * pairs.count_error.max(initial=0.01)

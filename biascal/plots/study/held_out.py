@@ -25,7 +25,7 @@ TITLES = {
 @styled
 def intervals_figure(predictions: Mapping[str, Prediction], nominal: Array) -> Figure:
     """Each method's intervals for the taxa that are present, ordered by nominal share."""
-    figure = Figure((WIDTH, 7))
+    figure = Figure((WIDTH, 6.5))
     column = figure.subplots(len(predictions), sharex=True, sharey=True)
     sample, taxon = np.nonzero(nominal)
     order = np.lexsort((taxon, nominal[sample, taxon].round(9)))
@@ -52,7 +52,7 @@ def intervals_figure(predictions: Mapping[str, Prediction], nominal: Array) -> F
 @styled
 def trade_off_figure(scores: pd.DataFrame, level: float) -> Figure:
     """Containment against width. `scores` has a row for each `method` and `level`."""
-    figure = Figure((0.8 * WIDTH, 3.4))
+    figure = Figure((WIDTH, 3.4))
     axes = figure.subplots()
     axes.axhline(level, color=GREY, linewidth=0.8, linestyle="--")
     for (method, title), colour, shape in zip(TITLES.items(), PALETTE, "os^D", strict=False):

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.optimize import minimize
+
+from biascal.errors import InputError
+from biascal.evaluate.scores import contained
+from biascal.io.study import BROOKS_FILES, load_mixtures
+from biascal.models.base import Controls
+from biascal.models.contaminated import fit_contamination, fit_dm
+from biascal.models.envelope import draw_refits, fit_envelope
+from biascal.models.likelihood import Likelihood, draw_counts, variance_inflation
+from biascal.models.mock_study import simulate_mixtures
+from biascal.models.one_control import fit_one_control
+
+
+def mixtures(seed=1, **design):
+    return simulate_mixtures(np.random.default_rng(seed), **design)
+
+
+def test_brooks_fits_reach_the_optima_found_by_independent_code(public):
+    controls = load_mixtures(*map(public, BROOKS_FILES)).controls
+    dm = fit_dm(controls)
+    assert dm.log_likelihood == pytest.approx(-1575.717, abs=1e-3)
+    assert (dm.fraction, dm.concentration) == pytest.approx((0.003264, 329.21), rel=2e-4)
+    assert fit_contamination(controls).log_likelihood == pytest.approx(-7688.201, abs=1e-3)
+
+
+@settings(max_examples=8)
+@given(st.integers(3, 12), st.integers(1, 4), st.integers(0, 1000))
+def test_any_design_recovers_its_generator(taxa, batches, seed):
+    controls, truth = mixtures(seed, taxa=taxa, batches=batches, per_batch=40)
+    fit = fit_dm(controls)
+    assert fit.converged and not fit.at_bound
+    assert fit.rank == fit.full_rank == (batches + 1) * (taxa - 1) + 1
+    assert (np.abs(np.log(fit.efficiency / truth.efficiency)) < 4.5 * fit.log_efficiency_se).all()
+    assert 100 < fit.concentration < 400
+
+
+@settings(max_examples=5)
+@given(st.permutations(range(6)))
+def test_the_order_of_taxa_does_not_matter(order):
+    controls, _ = mixtures()
+    shuffled = Controls(controls.counts[:, order], controls.nominal[:, order], controls.batch)
+    np.testing.assert_allclose(fit_dm(shuffled).efficiency, fit_dm(controls).efficiency[:, order])
+
+
+def test_clean_counts_put_the_fit_at_a_bound():
+    controls, _ = mixtures()
+    exact = Controls(np.round(6000 * controls.nominal), controls.nominal, controls.batch)
+    assert fit_dm(exact).at_bound
+
+
+def test_one_composition_cannot_separate_contamination_from_efficiency():
+    counts = np.random.default_rng(0).multinomial(5000, [0.2, 0.3, 0.5], 6)
+    fit = fit_dm(Controls(counts, np.full((6, 3), 1 / 3), np.zeros(6, int)))
+    assert (fit.rank, fit.full_rank) == (2, 5)
+
+
+@pytest.mark.parametrize("fit", [fit_dm, fit_one_control])
+def test_taxa_that_never_meet_are_refused(fit):
+    with pytest.raises(InputError, match="every taxon"):
+        fit(Controls(100 * np.eye(3), np.eye(3), np.zeros(3, int)))
+
+
+def test_draws_have_the_dirichlet_multinomial_variance():
+    mean = np.array([0.7, 0.299, 0.001])
+    draws = draw_counts(np.tile(mean, (100_000, 1)), 2000, 50.0, np.random.default_rng(0))
+    expected = stats.dirichlet_multinomial(50 * mean, 2000).var()
+    np.testing.assert_allclose(draws.var(axis=0), expected, rtol=0.1)
+    np.testing.assert_allclose(2000 * mean * (1 - mean) * variance_inflation(2000, 50), expected)
+
+
+def test_batched_refits_match_scipy_one_at_a_time():
+    controls, _ = mixtures()
+    fit = fit_dm(controls)
+    refits = draw_refits(fit, controls, 5, np.random.default_rng(0))
+    model = Likelihood(controls.nominal, controls.batch, controls.n_batches, True)
+    assert refits.converged.all()
+    for table, efficiency in zip(refits.tables, refits.parameters.efficiency, strict=True):
+        np.testing.assert_array_equal(table.sum(axis=1), controls.counts.sum(axis=1))
+        best = minimize(model.loss, model.pack(fit.parameters), (table,), "BFGS", jac=True).x
+        np.testing.assert_allclose(efficiency, model.unpack(best).efficiency, rtol=1e-4)
+
+
+def test_envelope_widens_the_plug_in_intervals():
+    controls, _ = mixtures()
+    arguments = controls.counts, controls.batch, 0.95
+    inner = fit_dm(controls).predict(*arguments)
+    outer = fit_envelope(controls, np.random.default_rng(0), 20).predict(*arguments)
+    assert (outer.lower <= inner.lower).all() and (outer.upper > inner.upper - 1e-15).all()
+    assert (outer.upper - outer.lower).mean() > 1.05 * (inner.upper - inner.lower).mean()
+    assert contained(outer, controls.nominal).mean() >= 0.95
+
+
+@pytest.mark.parametrize("fit", [fit_one_control, fit_contamination, fit_dm])
+def test_a_sample_without_reads_could_be_anything(fit):
+    prediction = fit(mixtures()[0]).predict(np.zeros((1, 6)), np.zeros(1, int), 0.95)
+    assert np.isnan(prediction.estimate).all()
+    assert (prediction.lower == 0).all() and (prediction.upper == 1).all()
+
+
+def test_one_control_estimate_by_hand():
+    control = Controls(np.array([[9.5, 39.5]]), np.array([[0.5, 0.5]]), np.zeros(1, int))
+    fit = fit_one_control(control)
+    np.testing.assert_allclose(fit.efficiency, [[0.5, 2]])
+    estimate = fit.predict(np.array([[29.5, 39.5]]), control.batch, 0.95).estimate
+    np.testing.assert_allclose(estimate, [[0.75, 0.25]])

@@ -1,0 +1,80 @@
+"""The report, built from the committed notebooks."""
+
+import re
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+
+from biascal.errors import FitError
+from biascal.report.book import Book, claims_table
+from biascal.report.chapters import chapter_scripts
+from biascal.report.claims import Claim
+from biascal.report.markdown import sentence
+from biascal.report.render import write_html, write_pdf
+
+
+@pytest.fixture(scope="module")
+def notebooks():
+    return {path.stem: nbformat.read(path.with_suffix(".ipynb"), 4) for path in chapter_scripts()}
+
+
+def page(notebooks, folder):
+    write_html(Book(notebooks, ["brooks2015-actual.csv"], 1), folder / "report.html")
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+def saying(text):
+    output = new_output("display_data", {"text/markdown": text})
+    return {"01_a": new_notebook(cells=[new_code_cell("'```'", outputs=[output])])}
+
+
+def test_the_manuscript_is_reproduced(notebooks):
+    claims = claims_table(notebooks).query("source.str.startswith('manuscript')")
+    assert len(claims) >= 50
+    assert claims.query("not agrees and kind != 'not-reproducible'").id.tolist() == []
+
+
+def test_the_page_is_whole_and_offline(notebooks, tmp_path):
+    html = page(notebooks, tmp_path)
+    assert "<script" not in html and "<link" not in html
+    assert set(re.findall(r'(?:src="|url\()(.{5})', html)) == {"data:"}
+    assert "<math" in html and "<details>" in html and "<details open" not in html
+    assert "$" not in re.sub(r"<pre.*?</pre>|<code.*?</code>", "", html, flags=re.S)
+    anchors = re.findall(r' id="([^"]+)"', html)
+    assert len(anchors) == len(set(anchors))
+    links = {link.removeprefix("report.html#") for link in claims_table(notebooks).link}
+    assert links <= set(re.findall(r'href="#([^"]+)"', html)) <= set(anchors)
+
+
+def test_the_pdf_is_the_same_each_time(notebooks, tmp_path):
+    pytest.importorskip("typst")
+    for name in "ab":
+        write_pdf(Book(notebooks, [], 1, quick=True), tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert (tmp_path / "a").read_bytes().startswith(b"%PDF")
+
+
+def test_names_stay_text(tmp_path):
+    body = page(saying(sentence("{name}", name="<i>$x$ *y* [z](w)")), tmp_path).split("<main>")[1]
+    assert "&lt;i&gt;$x$ *y* [z](w)" in re.sub("</?span>", "", body)
+
+
+def test_broken_mathematics_is_an_error(tmp_path):
+    with pytest.raises(FitError, match="could not be typeset"):
+        page(saying(r"$\nonsense$"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("published", "computed", "tolerance", "agrees", "shown"),
+    [
+        ("0.080", 0.0804, None, True, "0.080"),
+        ("0.080", 0.0806, None, False, "0.081"),
+        ("100", 99.99, 0.08, True, "99.99"),
+        ("74", 70.0, 3, False, "70"),
+        ("74", None, 3, False, "none"),
+    ],
+)
+def test_agreement(published, computed, tolerance, agrees, shown):
+    claim = Claim("id", "paper", "figure", "exact", published, computed, tolerance, "why")
+    assert (claim.agrees, claim.shown) == (agrees, shown)
