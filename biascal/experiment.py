@@ -25,6 +25,7 @@ class Experiment:
         The batch of each sample; `ONE_BATCH` throughout when none was named.
     matches
         Which features were summed into each member of the controls, and on what evidence.
+        It can run to thousands of rows; `io.matching.match_summary` shortens it for print.
     notices
         What a reader of the results should know about how the input was understood.
     """

@@ -232,7 +232,7 @@ def _without_margins(grid: Grid) -> Grid:
     if not grid.codes[0, 0] and not grid.numeric[grid.codes[0]].any() and grid.codes[1:, 0].all():
         reasons[0], first = "units", 1
     gaps = np.flatnonzero(np.diff(grid.lines) > 1) + 1
-    has_values = grid.codes[:, 1:].any(axis=1)
+    has_values = np.count_nonzero(grid.codes[:, 1:], axis=1) > 0
     if has_values.sum() in gaps and has_values[: has_values.sum()].all():
         reasons |= dict.fromkeys(range(has_values.sum(), last + 1), "a note")
         last = has_values.sum() - 1

@@ -168,4 +168,10 @@ def _batches(sheet: pd.DataFrame, column: str | None, has_reads: np.ndarray) -> 
             f"{sheet.attrs['name']}, column {batches.name!r}: gives no batch for "
             f"{listing(lacking)}. Give every sample of the counts a row and a batch."
         )
+    levels = pd.Series(batches.unique())
+    if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
+        raise InputError(
+            f"{sheet.attrs['name']}, column {batches.name!r}: {listing(alike)} differ only in "
+            "letter case. Spell each batch one way."
+        )
     return batches

@@ -181,6 +181,11 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
     about = doubtful & set(
         grid.find(labels.ABOUT_SAMPLES if evidence >= 0 else labels.ABOUT_FEATURES)
     )
+    if about >= set(amounts) and not clues.optional:
+        raise InputError(
+            f"{grid.name}: its only numbers are {listing(grid.header[at] for at in amounts)}, so "
+            "it looks like a taxonomy or a sample sheet. Give the table of counts."
+        )
     amounts = [at for at in amounts if at not in about] or amounts
     if amounts != sure:
         values, percent = read_numbers(grid, amounts, clues.decimal, optional=clues.optional)

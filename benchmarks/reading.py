@@ -1,0 +1,69 @@
+"""CPU time and peak memory of reading tables, each in a fresh process.
+
+Run `python benchmarks/reading.py`. The tables are simulated, and removed afterwards.
+"""
+
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from biascal.io.load import load_experiment
+
+
+def write_dense(path: Path, samples: int, taxa: int, shares: bool = False) -> None:
+    """A CSV of log-normal abundances."""
+    import pyarrow.csv
+
+    rng = np.random.default_rng(0)
+    values = rng.poisson(np.exp(rng.normal(1, 2.5, taxa) + rng.normal(size=(samples, taxa))))
+    table = pd.DataFrame(values / values.sum(1, keepdims=True) if shares else values)
+    table = table.add_prefix("taxon").rename_axis("sample").reset_index()
+    pyarrow.csv.write_csv(pyarrow.table(table), path)
+
+
+def write_sparse(path: Path, samples: int, features: int) -> None:
+    """An HDF5 BIOM with 1% of its cells filled, whose features fall into 500 genera."""
+    import biom
+    import h5py
+    from scipy.sparse import random
+
+    values = random(features, samples, 0.01, "csr", rng=np.random.default_rng(0))
+    values.data = np.ceil(values.data * 99)
+    names = [f"g__G{at % 500};s__x{at}" for at in range(features)]
+    with h5py.File(path, "w") as file:
+        biom.Table(values, names, [f"s{at}" for at in range(samples)]).to_hdf5(file, "benchmark")
+
+
+def measure(path: Path, rank: str | None) -> tuple[float, float]:
+    """Seconds after start-up, and the process's peak in MB."""
+    start = time.process_time()
+    load_experiment(path, rank=rank)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.process_time() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+CASES = {
+    "CSV, 96 x 300": (write_dense, (96, 300), None),
+    "CSV, 1,000 x 2,000": (write_dense, (1000, 2000), None),
+    "CSV, 10,000 x 200": (write_dense, (10_000, 200), None),
+    "CSV, 10,000 x 2,000": (write_dense, (10_000, 2000), None),
+    "CSV of 17-digit shares, 10,000 x 2,000": (write_dense, (10_000, 2000, True), None),
+    "BIOM, 2,000 x 50,000, to genus": (write_sparse, (2000, 50_000), "genus"),
+    "BIOM, 20,000 x 50,000, to genus": (write_sparse, (20_000, 50_000), "genus"),
+}
+
+if __name__ == "__main__":
+    fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+    with tempfile.TemporaryDirectory() as folder, fresh:
+        for work, (write, size, rank) in CASES.items():
+            path = Path(folder) / "table"
+            fresh.submit(write, path, *size).result()
+            seconds, peak = fresh.submit(measure, path, rank).result()
+            print(f"{work:<40}{seconds:6.2f} s{peak:7.0f} MB")
