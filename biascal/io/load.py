@@ -22,6 +22,7 @@ from biascal.io.nominal import control_rows, read_nominal, standard_table
 from biascal.io.orientation import CERTAIN, known_ids
 from biascal.io.sheet import (
     align_sheet,
+    check_levels,
     open_sheet,
     read_sheet,
     sheet_column,
@@ -168,10 +169,5 @@ def _batches(sheet: pd.DataFrame, column: str | None, has_reads: np.ndarray) -> 
             f"{sheet.attrs['name']}, column {batches.name!r}: gives no batch for "
             f"{listing(lacking)}. Give every sample of the counts a row and a batch."
         )
-    levels = pd.Series(batches.unique())
-    if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
-        raise InputError(
-            f"{sheet.attrs['name']}, column {batches.name!r}: {listing(alike)} differ only in "
-            "letter case. Spell each batch one way."
-        )
+    check_levels(batches, f"{sheet.attrs['name']}, column {batches.name!r}")
     return batches

@@ -93,6 +93,16 @@ def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
     return numbers.reindex(column.index.astype(str)).set_axis(column.index)
 
 
+def check_levels(column: pd.Series, place: str) -> None:
+    """Refuse categories that are probably one, typed in two ways."""
+    levels = pd.Series(column.unique())
+    if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
+        raise InputError(
+            f"{place}: {listing(alike)} differ only in letter case. Spell a level one way, "
+            "or give different levels different names."
+        )
+
+
 def _first_column(grid: Grid) -> int:
     return int(counts_rows(grid) and len(grid.header) > 1)
 
