@@ -18,7 +18,7 @@ from biascal.io.grid import Grid
 from biascal.io.labels import as_names, find_samples
 from biascal.io.lineage import rank_index
 from biascal.io.name_map import read_name_map
-from biascal.io.nominal import control_rows, read_nominal, standard_table
+from biascal.io.nominal import control_rows, parts_notices, read_nominal, standard_table
 from biascal.io.orientation import CERTAIN, known_ids
 from biascal.io.sheet import (
     align_sheet,
@@ -92,7 +92,8 @@ def load_experiment(
     if composition is not None:
         clues = Clues(known_ids(table.samples, table.features), decimal=reading.get("decimal"))
         given, _ = read_nominal(composition, clues)
-        known, table = control_rows(given, table, controls, spike_in), table.noting(*given.notices)
+        known = control_rows(given, table, controls, spike_in)
+        table = table.noting(*given.notices, *parts_notices(given))
     table, kept = exclude_taxa(table, reading.get("exclude"), [*known.columns, *members])
     table, known, matches = sum_to_members(
         table,

@@ -11,7 +11,7 @@ from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
-from biascal.io.labels import find_samples, locate, loose
+from biascal.io.labels import SAMPLE, find_samples, locate, loose, means
 from biascal.io.numbers import sums_to
 from biascal.io.standards import find_standard
 from biascal.simplex import Array
@@ -36,7 +36,10 @@ def read_nominal(content: Grid | FeatureTable, clues: Clues) -> tuple[FeatureTab
         content = content.under_header(["taxon", "value"])
     clues = replace(clues, optional=True)
     table, evidence = read_table(content, clues)
-    if len(table.features) == 1:  # one list of members, whichever way it runs
+    are_samples = (
+        means(SAMPLE, content.header[0]) or clues.known.get(loose(table.samples[0]), 0) > 0
+    )
+    if len(table.features) == 1 and not are_samples:  # one list of members, whichever way it runs
         flipped = "columns" if table.samples[0] not in content.header else "rows"
         table, evidence = read_table(content, replace(clues, orientation=f"samples-in-{flipped}"))
     return table, evidence
@@ -64,6 +67,16 @@ def control_rows(
     else:
         given = given.set_axis(find_samples(given.index, counts.samples, nominal.name, counts.name))
     return given.loc[[id for id in counts.samples if id in given.index], given.any()]
+
+
+def parts_notices(nominal: FeatureTable) -> list[str]:
+    """Whole-number parts cannot be told from percentages that lack a member, so say so."""
+    totals = nominal.frame().sum(axis=1).to_numpy()
+    parts = totals[~sums_to(totals, 1) & ~sums_to(totals, 100)]
+    return [
+        f"{nominal.name}: values that sum to {total:.6g} were read as parts, and rescaled."
+        for total in parts[:1]
+    ]
 
 
 def _check_sums(nominal: FeatureTable, values: Array, spike_in: bool) -> None:

@@ -75,7 +75,7 @@ def test_a_species_takes_its_genus_only_calls_but_not_its_sisters():
     assert reads(load(features, ["Bacillus subtilis"])) == {"Bacillus subtilis": 320, "f2": 1}
     at_genus = load(features, ["Bacillus subtilis"], rank="genus")
     assert reads(at_genus) == {"Bacillus": 321}
-    assert "'Bacillus subtilis'. Each lends its efficiency" in at_genus.notices[0]
+    assert "'Bacillus subtilis'. Each lends its efficiency" in at_genus.notices[-1]
     assert match_summary(at_genus.matches).iloc[0].tolist()[:3] == [
         "Bacillus subtilis",
         "Bacillus",
@@ -203,6 +203,13 @@ def test_nominal_layouts(saved, text, controls):
     found = load_experiment(counts, nominal=saved(text), controls=controls)
     assert list(found.nominal.index) == ["m1", "m2"]
     np.testing.assert_allclose(found.nominal, [[0.25, 0.75, 0]] * 2)
+
+
+def test_parts_are_pointed_out_and_a_lone_member_is_no_sample(saved):
+    counts = pd.DataFrame(7, ["a", "b"], ["x", "y"])
+    found = load_experiment(counts, nominal=saved("sample,x\na,90\nb,20"), spike_in=True)
+    assert found.nominal.to_numpy().tolist() == [[1, 0], [1, 0]]
+    assert "sum to 90 were read as parts" in found.notices[0]
 
 
 def test_a_spike_may_be_given_as_shares_of_the_whole_sample():
