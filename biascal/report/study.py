@@ -59,14 +59,14 @@ def study(
         raise InputError("--example has data for chapters 1 to 5 only. Change --chapters.")
     public = [] if example else public_inputs(scripts)
     inputs = public_files(*public)
-    with workers(jobs, scheduler):  # refuses a bad value or a silent scheduler before any work
-        processes = effective_n_jobs(jobs) if scheduler is None else 2
+    with workers(jobs, scheduler):
+        pass  # refuses a bad value or a silent scheduler before any work
 
     shared: dict[str, Any] = {"quick": bool(quick), "seed": int(seed), "scheduler": scheduler}
     shared |= {"example": True} if example else {}
     arguments = shared | {"chapters": numbers, "jobs": jobs, "report": report}
     with results_folder(output, "study", arguments, inputs) as folder:
-        notebooks = _execute(scripts, shared, folder, processes)
+        notebooks = _execute(scripts, shared, folder, effective_n_jobs(jobs))
         (folder / "executed").mkdir()
         for name, notebook in notebooks.items():
             text = nbformat.writes(notebook) + "\n"
