@@ -4,3 +4,6 @@ SEED = 20261018
 LEVEL = 0.95
 DRAWS = 400  # of a regression's bootstrap
 PERMUTATIONS = 999
+METHODS = ("default", "conformal", "one-control", "contamination", "dm", "dm-envelope")
+STANDARD_ERROR = 0.15  # log scale; the deviation that the makers of standards allow
+AMOUNT_ERROR = 0.15  # log scale; of a pipetted spike or a measured load

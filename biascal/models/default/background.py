@@ -6,17 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from biascal.models.default import priors
-from biascal.models.default.blanks import Separated, separate_blanks, separate_mocks
+from biascal.models.default.blanks import Separated, biomass_correlation, separate_blanks, separate_mocks
 from biascal.models.default.critical import count_limits, normal_critical
 from biascal.models.default.libraries import Libraries
 from biascal.models.default.reagents import Reagents, fit_reagents
 from biascal.models.default.screening import Verdict
-from biascal.models.default.strays import Strays, fit_strays
+from biascal.models.default.strays import Strays, fit_strays, stand_apart
 from biascal.simplex import Array, closure
 
 _CONTAMINATED = 0.02  # foreign reads in a mock, above which reagents are looked for unasked
 _PLATE_LIBRARIES = 500  # enough to know a plate's mean composition and its biomass law
-_LEAST_KEPT = 0.05  # of a taxon's reads after subtraction, so that none is deleted
+_LEAST_KEPT = 0.01  # of a taxon's reads after subtraction, so that none is deleted
 
 
 class Reads(NamedTuple):
@@ -47,44 +47,66 @@ class Reads(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What the fit of the background found in each mock and blank."""
+    """What the fit of the background found in each mock and blank, and for each taxon."""
 
     mocks: Separated
     blanks: Separated
     blank_verdicts: list[Verdict]
+    biomass_correlation: Array
+    controls: Array  # the rows of the plate's controls that are the mocks here
 
 
 @dataclass(frozen=True)
 class Background:
-    """`in_mocks` marks the controls' members; `reagents` is None if none was found."""
+    """The three sources of unwanted reads.
+
+    Attributes
+    ----------
+    reagents
+        None if none was found.
+    in_mocks
+        Which taxa are the controls' members.
+    variant, most_variant
+        For a foreign taxon that comes with the members, as a second sequence of one of them
+        does: its usual and its largest ratio to their reads. Zero for other taxa.
+    """
 
     strays: Strays
     reagents: Reagents | None
     in_mocks: Array
+    variant: Array
+    most_variant: Array
 
     def own_reads(self, samples: Libraries) -> Array:
         """The estimate of the specimen's own reads."""
-        unwanted, real = samples.depth * self.strays.typical[:-1], np.ones(1)
+        unwanted = samples.depth * self.strays.typical[:-1]
+        unwanted += self._member_reads(samples) * self.variant
         if self.reagents:
-            expected = self.reagents.reads(samples).expected
-            real = np.where(self.in_mocks, 1, self.reagents.chance_real(samples.reads, expected))
-            unwanted = unwanted + expected
-        own = np.maximum(samples.reads - unwanted, _LEAST_KEPT * samples.reads)
-        return own * np.maximum(real, _LEAST_KEPT)
+            unwanted += self.reagents.to_subtract(samples, self.in_mocks)
+        return np.maximum(samples.reads - unwanted, _LEAST_KEPT * samples.reads)
 
-    def reads(self, samples: Libraries, chance: float) -> Reads:
-        """Limits on the unwanted reads, each exceeded with about this `chance`."""
+    def reagent_share(self, samples: Libraries) -> Array:
+        """The estimated share of each library that came from reagents."""
+        if not self.reagents:
+            return np.zeros(len(samples))
+        reagent = np.minimum(self.reagents.reads(samples).expected, samples.reads * 2)
+        return np.minimum(reagent.sum(axis=1) / np.maximum(samples.depth[:, 0], 1), 0.95)
+
+    def reads(self, samples: Libraries, chance: float, at_once: bool) -> Reads:
+        """Limits on unwanted reads, exceeded with about this `chance` by one taxon or by any."""
         depth, seen = samples.depth, samples.reads
-        limit = self.strays.limit(chance)[:-1]
-        counting = normal_critical(1, 1 - chance) ** 2
+        sizes = [max(n * at_once, 1) for n in (self.in_mocks.sum(), seen.shape[1])]
+        limit = np.where(self.in_mocks, *(self.strays.limit(chance / n)[:-1] for n in sizes))
+        counting = normal_critical(1, 1 - chance / sizes[1]) ** 2
         total = depth * (limit.max() + 3 * self.strays.typical[:-1].sum()) + counting
         missed = samples.undetected[:, None] * (seen == 0)
-        least, most, stray = np.zeros(seen.shape), np.zeros(seen.shape), depth * limit
+        least, stray = np.zeros(seen.shape), depth * limit
+        most = self._member_reads(samples) * self.most_variant
         if self.reagents:
             reagents = self.reagents
             expected, level = reagents.reads(samples)
             least = np.minimum(expected, seen) / reagents.burst**2
-            most = np.minimum(expected * reagents.burst, (1 + reagents.novel) * level)
+            most += np.minimum(expected * reagents.burst, (1 + reagents.novel) * level)
             # Of the many taxa that could be an unlisted contaminant, few are members.
             novel = reagents.novel * np.where(self.in_mocks, priors.NOVEL_MEMBER, 1)
             stray = stray + level * novel
@@ -97,7 +119,11 @@ class Background:
         if reagents:
             profile = reagents.profile[:, index] * known
             reagents = replace(reagents, profile=profile, also_real=reagents.also_real[index])
-        return type(self)(self.strays.for_taxa(index), reagents, self.in_mocks[index] & known)
+        own = (part[index] * known for part in (self.in_mocks, self.variant, self.most_variant))
+        return type(self)(self.strays.for_taxa(index), reagents, *own)
+
+    def _member_reads(self, samples: Libraries) -> Array:
+        return samples.reads[:, self.in_mocks].sum(axis=1, keepdims=True)
 
 
 def fit_background(
@@ -114,7 +140,7 @@ def fit_background(
     plate = controls + samples.spaced(_PLATE_LIBRARIES)
     pool = closure(plate.reads).mean(axis=0)
 
-    of_mocks = separate_mocks(controls.reads, foreign, pool)
+    of_mocks = separate_mocks(controls.reads, nominal, foreign, pool)
     members = closure(controls.reads * (nominal > 0))
     donors = controls + samples[: len(samples) if len(blanks) else 0]
     of_blanks, verdicts = separate_blanks(blanks.reads, donors, members, of_mocks.reagent)
@@ -124,11 +150,21 @@ def fit_background(
     asked = of_blanks.reagent.any() or (plate.biomass > 0).any()
 
     reagents, absent = None, (nominal == 0) & (in_mocks | foreign)
+    unexplained, clear = controls.reads, absent
     if share.max() > (0 if asked else _CONTAMINATED):
         taught = replace(teachers, reads=reagent)[share > 0]
         reagents = fit_reagents(taught, share[share > 0], plate, n_batches)
-        absent &= reagents.profile[-1] == 0
+        expected = reagents.reads(controls).expected
+        unexplained = np.maximum(controls.reads - 3 * expected, 0)
+        # Cross-talk shows only where reagents do not drown it.
+        drowned = expected.sum(axis=1, keepdims=True) / controls.depth
+        clear = (expected < 1) & (drowned <= max(_CONTAMINATED, drowned.min()))
     else:
         of_mocks = Separated(0 * of_mocks.reagent, sum(of_mocks))
-    background = Background(fit_strays(controls.reads, absent, pool), reagents, in_mocks)
-    return background, Evidence(of_mocks, of_blanks, verdicts)
+    variants = stand_apart(np.where(foreign, unexplained, controls.reads), absent, pool)
+    strays = fit_strays(controls.reads, absent & ~variants & clear, pool)
+    ratio = variants * controls.reads / controls.reads[:, in_mocks].sum(axis=1, keepdims=True)
+    usual, most = np.median(ratio, axis=0), 3 * ratio.max(axis=0)
+    background = Background(strays, reagents, in_mocks, usual, most)
+    rows = np.arange(len(controls))
+    return background, Evidence(of_mocks, of_blanks, verdicts, biomass_correlation(plate), rows)

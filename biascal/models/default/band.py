@@ -3,8 +3,11 @@ r"""Intervals for shares, in closed form.
 The log odds of taxon i are :math:`\log W_i - \log R_i`, where :math:`W_i` is its reads over its
 efficiency and :math:`R_i` is the sum of the others. That sum of log-normals is matched to one
 log-normal (Fenton and Wilkinson). Counting error and stray reads are skewed, so each side gets
-its own distance, and independent distances add in quadrature.
+its own distance. Distances add in quadrature, except that of strays: a rare burst seldom meets
+extreme noise, so the two add as fourth powers, which is close to taking the larger.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit
@@ -21,6 +24,7 @@ def share_band(
     if reads.seen.shape[1] == 1:
         return np.ones_like(reads.seen), np.ones_like(reads.seen)
     lowest, low, high, highest = reads.limits(z)
+    counted = np.where(lowest > 0, lowest + reads.most_stray, 0)
     sources = list(zip(errors, criticals, strict=True))
 
     # Taxa that may be nothing but strays can vanish together, up to the sample's total.
@@ -28,9 +32,10 @@ def share_band(
     vanishing = np.minimum(reads.stray_total / (doubtful.sum(axis=1, keepdims=True) + 1e-300), 1)
     remaining = low - vanishing * doubtful
 
-    lower = _side(low, lowest, high, highest, efficiency, sources, -1)
+    lower = _side((low, counted, lowest), (high, highest), efficiency, sources, -1)
     # A zero has no log, so its upper limit is measured from half a read.
-    upper = _side(np.maximum(high, 0.5), highest, remaining, lowest, efficiency, sources, 1)
+    own = (np.maximum(high, 0.5), highest)
+    upper = _side(own, (remaining, counted, lowest), efficiency, sources, 1)
     return lower, upper
 
 
@@ -57,33 +62,36 @@ def log_odds_error(weights: Array, error: LogError) -> tuple[Array, Array]:
 
 
 def _side(
-    own: Array,
-    own_limit: Array,
-    rest: Array,
-    rest_limit: Array,
+    own: Sequence[Array],
+    rest: Sequence[Array],
     efficiency: Array,
     sources: list[tuple[LogError, Array]],
     sign: int,
 ) -> Array:
-    """One end of the band: the taxon moves to `own_limit`, the others to `rest_limit`."""
-    weights = rest / efficiency
+    """One end of the band, from the reads of each taxon and of the others.
+
+    Both come as reads, then their limit by counting, then any further limit by strays.
+    """
+    weights = rest[0] / efficiency
     others = _others(weights)
-    moved = np.sqrt(_others(((rest_limit - rest) / efficiency) ** 2))
+    moved = [np.sqrt(_others(((limit - rest[0]) / efficiency) ** 2)) for limit in rest[1:]]
     if sign < 0:  # as for a zero count: others with no reads are measured from a little above
-        shortfall = np.maximum(moved / 8 - others, 0)
-        others, moved = others + shortfall, moved - shortfall
+        shortfall = np.maximum(moved[0] / 8 - others, 0)
+        others, moved = others + shortfall, [moved[0] - shortfall]
     # A trace of every taxon keeps the moments finite when a sample holds only one.
     traced = weights + 1e-6 * (weights.mean(axis=1, keepdims=True) + 1)
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        others_limit = np.maximum(others - sign * moved, 0)
-        centre = np.log(own / (efficiency * others))
-        squares = np.log(own_limit / own) ** 2 + np.log(others_limit / others) ** 2
+        centre = np.log(own[0] / (efficiency * others))
+        of_own = [np.log(limit / own[0]) ** 2 for limit in own[1:]]
+        of_others = [np.log(np.maximum(1 - sign * move / others, 0)) ** 2 for move in moved]
+        squares = of_own[0] + of_others[0]
+        of_strays = of_own[-1] + of_others[-1] - squares
         for error, critical in sources:
             shift, variance = log_odds_error(traced, error)
             centre += shift  # noise inflates the sum that was seen
             squares += critical**2 * variance
-        share = expit(centre + sign * np.sqrt(squares))
+        share = expit(centre + sign * np.sqrt(np.sqrt(squares**2 + of_strays**2)))
     return np.nan_to_num(share, copy=False, nan=max(sign, 0))
 
 

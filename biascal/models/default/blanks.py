@@ -1,21 +1,26 @@
 """Tell cross-talk from reagent reads, in blanks and in the mocks' foreign reads.
 
-Cross-talk brings all of a donor's abundant taxa at once, so its rate is a low quantile of
-reads / donor. What stands well above that came from the reagents.
+Cross-talk brings all of a donor's abundant taxa at once, so a low quantile of reads / donor
+shows its rate. What stands well above that came from the reagents.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
+from biascal.models.default import priors
 from biascal.models.default.libraries import Libraries
-from biascal.models.default.screening import Verdict
-from biascal.simplex import Array, closure
+from biascal.models.default.screening import Verdict, median_efficiency
+from biascal.models.default.strays import stray_profile
+from biascal.simplex import Array, centre, closure
 
 FEWEST_BLANK_READS = 100
 _FULL = 0.5  # of a blank's reads, from one donor
-_MOCK_CROSS_TALK = 0.02  # at most this much of a mock is put down to cross-talk
+_MOCK_CROSS_TALK = 0.05  # the highest rate at which the plate is taken to leak into a mock
+_BURSTY = 10  # the plate's many donors leak unevenly; one donor leaks within a factor of 4
 _STEADY_SLOPE = 0.3
+_MEMBER_RATES = np.r_[0, np.geomspace(1e-3, 1, 40)]  # reads per reagent read of foreign taxa
 
 
 class Separated(NamedTuple):
@@ -35,77 +40,136 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> Array:
     return np.quantile(values, level, axis=-1, weights=weights, method="inverted_cdf")
 
 
-def separate_mocks(reads: Array, foreign: Array, pool: Array) -> Separated:
+def separate_mocks(reads: Array, nominal: Array, foreign: Array, pool: Array) -> Separated:
     """Split the mocks' reads of `foreign` taxa, given the plate's mean composition."""
     seen, depth = reads * foreign, reads.sum(axis=1, keepdims=True)
     donor = pool * foreign
     if not donor.any():
         return Separated(seen, seen)
     # The plate has one rate of cross-talk, which its cleanest mocks show best.
-    rates = _leak_rate(seen, depth, donor)
-    rate = min(np.quantile(rates, 0.25, method="lower"), _MOCK_CROSS_TALK / donor.sum())
-    reagent = _excess(seen, rate * depth * donor) * ~_steady(reads, foreign)
-    return Separated(reagent, seen - reagent)
+    rate = np.quantile(_plate_rate(seen, depth, donor), 0.25, method="lower")
+    leak = min(rate, _MOCK_CROSS_TALK) * depth * donor
+    varying = seen * ~_steady(reads, foreign)
+    reagent = _excess(varying, leak, _BURSTY)
+    # Where cross-talk explains most foreign reads, the rest are its bursts.
+    reagent *= reagent.sum(axis=1, keepdims=True) > _FULL * varying.sum(axis=1, keepdims=True)
+    in_members = _in_members(reads, nominal, reagent.sum(axis=1))
+    return Separated(reagent + in_members, seen - reagent)
+
+
+def _in_members(reads: Array, nominal: Array, level: Array) -> Array:
+    """Reagent reads among the members' own, seen as a share that rises with each mock's `level`.
+
+    Each member's rate is a posterior median, with most of the prior on none.
+    """
+    found, present = np.zeros(reads.shape), nominal > 0
+    odds = level / (reads * present).sum(axis=1)
+    if len(reads) < 3 or np.ptp(np.log(odds + 1e-3)) < np.log(5):
+        return found
+    # Against each mock's median member, in units of that member's ratio in the cleaner mocks.
+    efficiency = median_efficiency(*(part[odds <= np.median(odds)] for part in (reads, nominal)))
+    ratios = np.ma.masked_where(~present, (reads + 0.5) / (nominal * efficiency + ~present))
+    own = np.ma.median(ratios, axis=1).filled(0)[:, None] * nominal * efficiency
+    for member in np.flatnonzero(present.sum(axis=0) > 2):
+        rows = present[:, member]
+        seen = reads[rows, member] + 0.5
+        residual = np.log(seen / (own[rows, member] + _MEMBER_RATES[:, None] * level[rows]))
+        squares = np.var(residual, axis=1) * len(seen) + priors.NOISE_DF * priors.NOISE**2
+        weight = softmax(-(len(seen) - 1 + priors.NOISE_DF) / 2 * np.log(squares))
+        weight[0] *= (1 / priors.ALSO_REAL - 1) * (len(weight) - 1)
+        rate = weighted_quantile(_MEMBER_RATES, weight, 0.5)
+        found[:, member] = np.minimum(rate * level, reads[:, member])
+    return found
 
 
 def separate_blanks(
     blanks: Array, donors: Libraries, mocks: Array, known: Array
 ) -> tuple[Separated, list[Verdict]]:
-    """Split the blanks' reads, and flag a blank that is empty or full of another library.
+    """Split the blanks' reads, and flag a blank that is empty or full of other libraries.
 
     `mocks` holds the members' shares in the first donors; `known` holds reagent reads found so
     far. A verdict's `other` is a row of `donors`.
     """
-    shares = closure(donors.reads)
-    shares[: len(mocks)] = mocks
-    # A library with little input looks like a blank because it holds the same reagents.
-    able = np.ones(len(shares), bool)
-    if (measured := ~np.isnan(donors.biomass)).any():
-        able = ~(donors.biomass < np.median(donors.biomass[measured]))
-        able[: len(mocks)] = True
-    pool = shares[able].mean(axis=0)
-    likeness = np.sqrt(blanks) @ np.sqrt(shares).T * able
+    if not len(blanks):
+        return Separated(blanks, blanks), []
+    depth = blanks.sum(axis=1)
+    deep = depth >= FEWEST_BLANK_READS
+    reagent, leaked, donor = _less_cross_talk(blanks, donors, mocks)
+    flagged = leaked > _FULL
 
-    leak, best, full = np.zeros(blanks.shape), np.zeros(len(blanks), int), np.zeros(len(blanks))
-    for row, reads in enumerate(blanks):
-        nearest = [*np.argsort(-likeness[row])[:3], likeness[row, : len(mocks)].argmax()]
-        sources = np.vstack([shares[nearest], pool])
-        rates = np.minimum(_leak_rate(reads, reads.sum() + 1, sources), 1)
-        leaks = rates[:, None] * reads.sum() * sources
-        explained = (reads - _excess(reads, leaks)).sum(axis=1, where=leaks >= 1)
-        leak[row], best[row] = leaks.max(axis=0), nearest[explained[:-1].argmax()]
-        full[row] = explained.max() / max(reads.sum(), 1) * (rates.max() > _FULL / 4)
-
-    deep = blanks.sum(axis=1) >= FEWEST_BLANK_READS
-    flagged = deep & (full > _FULL)
-    reagent = _excess(blanks, leak) * (deep & ~flagged)[:, None]
-    # A blank that shares its taxa with clean blanks is clean; its "donor" is the contaminated one.
-    clean = np.nan_to_num(closure(np.vstack([reagent, known]).sum(axis=0)))
-    overlap = np.minimum(np.nan_to_num(closure(blanks)), 3 * clean).sum(axis=1)
-    cleared = flagged & (best >= len(mocks)) & (overlap > _FULL)
-    reagent[cleared] = _excess(blanks[cleared], 0) * (clean > 0)
-    cross_talk = (blanks - reagent) * deep[:, None]
+    # A sample with little input looks like a blank because it holds the same reagents. Other
+    # blanks vouch for those taxa, and so does a share that rises as biomass falls.
+    rising = biomass_correlation(donors) < -max(0.5, 2.5 / np.sqrt((donors.biomass > 0).sum() + 1))
+    clean = np.nan_to_num(closure(np.vstack([reagent[deep & ~flagged], known]).sum(axis=0)))
+    vouched = np.where(rising, blanks, np.minimum(blanks, 3 * clean * depth[:, None]))
+    cleared = flagged & (donor >= len(mocks)) & (vouched.sum(axis=1) > _FULL * depth)
+    flagged &= ~cleared
+    reagent[flagged] = 0
+    own = np.outer(cleared, clean > 0) | rising
+    reagent = np.where(own, _excess(blanks, 0, 0), reagent) * deep[:, None]
 
     def judge(row: int) -> Verdict:
-        depth = blanks[row].sum()
         if not deep[row]:
-            return Verdict("warn", f"blank with {depth:.0f} reads, too few to learn from; skipped")
-        if flagged[row] and not cleared[row]:
-            reason = f"blank is {full[row]:.0%} another library, most like {{other}}; left out"
-            return Verdict("fail", reason, int(best[row]))
-        share = reagent[row].sum() / depth
-        return Verdict("pass", f"blank: {share:.0%} reagent reads, the rest cross-talk or too rare")
+            return Verdict("warn", f"Almost empty ({depth[row]:.0f} reads): skipped.")
+        if flagged[row]:
+            reason = "Full of other libraries' reads, most like {other}. Those are not learned."
+            return Verdict("fail", reason, int(donor[row]))
+        share = reagent[row].sum() / depth[row]
+        return Verdict("pass", f"{share:.0%} reagent reads; any others are cross-talk or rare.")
 
-    return Separated(reagent, cross_talk), [judge(row) for row in range(len(blanks))]
-
-
-def _leak_rate(reads: Array, depth: Array, donor: Array) -> Array:
-    ratios = (reads + 1) / np.maximum(depth * donor, 1e-300)
-    return weighted_quantile(ratios, donor, 0.1)
+    verdicts = [judge(row) for row in range(len(blanks))]
+    return Separated(reagent, (blanks - reagent) * deep[:, None]), verdicts
 
 
-def _excess(reads: Array, leak: Array | float) -> Array:
-    return np.where(reads > 4 * leak + 4, reads - leak, 0)
+def biomass_correlation(plate: Libraries) -> Array:
+    """Of each taxon's log share with log biomass: near -1 for a reagent; 0 without biomass."""
+    plate = plate[plate.biomass > 0].spaced(500)
+    if len(plate) < 3 or np.ptp(plate.biomass) == 0:
+        return np.zeros(plate.reads.shape[1])
+    biomass = centre(np.log(plate.biomass))
+    shares = centre(np.log(closure(plate.reads) + 1 / np.median(plate.depth)).T)
+    return shares @ biomass / (np.linalg.norm(shares, axis=1) * np.linalg.norm(biomass) + 1e-9)
+
+
+def _less_cross_talk(blanks: Array, donors: Libraries, mocks: Array) -> tuple[Array, Array, Array]:
+    """Each blank's reagent reads, the share of it that leaked in, and its likeliest donor."""
+    shares = closure(donors.reads)
+    shares[: len(mocks)] = mocks
+    likeness = np.sqrt(blanks) @ np.sqrt(shares).T
+    # The plate is judged by its cleaner half, which owes least to the reagents.
+    is_sample = np.arange(len(shares)) >= len(mocks)
+    cleanness = donors.biomass if (donors.biomass > 0).any() else -likeness.sum(axis=0)
+    ranked = cleanness[is_sample & ~np.isnan(cleanness)]
+    cleaner = is_sample & ~(cleanness < (np.median(ranked) if len(ranked) else 0))
+    pool = shares[cleaner if cleaner.any() else ~is_sample].mean(axis=0)
+
+    depth = np.maximum(blanks.sum(axis=1, keepdims=True), 1)
+    nearest = np.c_[np.argsort(-likeness, axis=1)[:, :3], likeness[:, : len(mocks)].argmax(axis=1)]
+    rates = _leak_rate(blanks[:, None], depth[:, None], shares[nearest], 0.1)
+    donor = nearest[np.arange(len(blanks)), rates.argmax(axis=1)]
+    of_donor = rates.max(axis=1, keepdims=True) * depth * shares[donor]
+    of_plate = _plate_rate(blanks, depth, pool)[:, None] * depth * stray_profile(pool)[:-1]
+    reagent = np.minimum(_excess(blanks, of_donor, 4), _excess(blanks, of_plate, _BURSTY))
+
+    leaking = np.maximum(of_donor, of_plate) >= 1
+    # Among many taxa that leaked in, a few in excess are bursts of the same.
+    bursts = (reagent > 0).sum(axis=1) <= ((blanks > 0) & leaking).sum(axis=1) / 10
+    reagent[bursts] *= ~leaking[bursts]
+    return reagent, ((blanks - reagent) * leaking / depth).sum(axis=1), donor
+
+
+def _leak_rate(reads: Array, depth: Array, donor: Array, quantile: float) -> Array:
+    ratios = (reads + 0.5) / np.maximum(depth * donor, 1e-30)
+    return np.minimum(weighted_quantile(ratios, donor, quantile), 1)
+
+
+def _plate_rate(reads: Array, depth: Array, pool: Array) -> Array:
+    """The median rate, if the pool's other taxa came along too."""
+    return np.minimum(_leak_rate(reads, depth, pool, 0.5), 5 * _leak_rate(reads, depth, pool, 0.1))
+
+
+def _excess(reads: Array, leak: Array | float, factor: float) -> Array:
+    return np.where(reads > factor * leak + 4, reads - leak, 0)
 
 
 def _steady(reads: Array, foreign: Array) -> Array:

@@ -67,9 +67,12 @@ class _Posterior(NamedTuple):
 
 
 def fit_efficiencies(
-    reads: Array, nominal: Array, used: Array, batch: Array, nominal_error: float
+    reads: Array, nominal: Array, used: Array, batch: Array, noisier: Array, nominal_error: float
 ) -> Efficiencies:
-    """Fit controls by members. Only `used` cells count; `batch` numbers them 0, 1, ..."""
+    """Fit controls by members, of which only the `used` cells count.
+
+    `batch` numbers the controls 0, 1, ..., and `noisier` multiplies each one's noise variance.
+    """
     n_batches, n_taxa = batch.max() + 2, reads.shape[1]
     in_batch = np.eye(n_batches)[batch].T
     group = connected_components(used.T.astype(float) @ used, directed=False)[1]
@@ -83,21 +86,22 @@ def fit_efficiencies(
     mean, looseness = np.zeros((n_batches, n_taxa)), np.ones(n_batches)
     spread = np.full(n_batches, priors.SPREAD**2)
     for _ in range(_MOST_STEPS):
-        expected, variance = np.exp(latent), noise.variance[batch]
+        expected, variance = np.exp(latent), noise.variance[batch] * noisier[:, None]
         working = latent + (reads - expected) / expected - offset
         weight = used / (variance + 1 / expected)
-        precision = _precision(weight, in_batch)
-        score = in_batch @ (weight * _less_depth(working, weight))
+        precision = batch_precision(weight, in_batch)
+        score = in_batch @ (weight * less_depth(working, weight))
         prior = spread[-1] * fading
         posterior, batch_sd_weight = _average_over_pooling(precision, score, prior, looseness)
 
         fits = [posterior] * 3
         if n_batches > 2:  # also with each batch on its own, and with all alike
             fits[1:] = [_solve(precision, score, prior, np.full(n_batches, v)) for v in (100, 0)]
-        pooling, within, total = (_residuals(fit, working, weight, variance, batch) for fit in fits)
+        found = [_residuals(fit, working, weight, variance, batch) for fit in fits]
+        pooling, within, total = (Residuals(sq / noisier[:, None], df) for sq, df in found)
         level = overall_noise(within, total, n_batches - 1)
         pooled = pool_noise(level, pooling, batch, n_batches)
-        residual = _less_depth(working - posterior.mean[batch], weight)
+        residual = less_depth(working - posterior.mean[batch], weight)
         target = offset + working - residual + variance * weight * residual
         step = np.where(used, np.clip(target - latent, -1.5, 1.5), 0)
         centred = posterior.mean @ centring
@@ -127,7 +131,7 @@ def fit_efficiencies(
     )
 
 
-def _less_depth(values: Array, weight: Array) -> Array:
+def less_depth(values: Array, weight: Array) -> Array:
     """Remove each control's own level, which reflects only how deeply it was read."""
     return values - (weight * values).sum(axis=1, keepdims=True) / _row_total(weight)
 
@@ -136,7 +140,7 @@ def _row_total(weight: Array) -> Array:
     return np.maximum(weight.sum(axis=1, keepdims=True), 1e-300)
 
 
-def _precision(weight: Array, in_batch: Array) -> Array:
+def batch_precision(weight: Array, in_batch: Array) -> Array:
     """Each batch's information about its log efficiencies."""
     scaled = weight / np.sqrt(_row_total(weight))
     blocks = [(weight[rows > 0], scaled[rows > 0]) for rows in in_batch]
@@ -179,7 +183,7 @@ def _residuals(
     fit: _Posterior, working: Array, weight: Array, variance: Array, batch: Array
 ) -> Residuals:
     """Each cell's squared residual and degrees of freedom, as restricted likelihood has them."""
-    residual, share = _less_depth(working - fit.mean[batch], weight), weight / _row_total(weight)
+    residual, share = less_depth(working - fit.mean[batch], weight), weight / _row_total(weight)
     fitted_variance = np.empty_like(weight)
     for number, block in enumerate(fit.covariance):
         rows = batch == number
@@ -207,11 +211,11 @@ def _nominal_covariance(
     nominal: Array, weight: Array, in_batch: Array, prior: Array, between: Array
 ) -> Array:
     """Carry a unit error in each distinct composition through to the estimates."""
-    follow, common_covariance = _eliminate_batches(_precision(weight, in_batch), prior, between)
+    follow, common_covariance = _eliminate_batches(batch_precision(weight, in_batch), prior, between)
     composition = np.unique(nominal.round(9), axis=0, return_inverse=True)[1]
     total = np.zeros_like(follow)
     for number in range(composition.max() + 1):
-        own = follow @ _precision(weight, in_batch * (composition == number))
+        own = follow @ batch_precision(weight, in_batch * (composition == number))
         effect = follow @ common_covariance @ own.sum(axis=0) + between[:, None, None] * own
         total += effect @ effect.mT
     return total[:-1].mean(axis=0)

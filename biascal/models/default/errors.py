@@ -36,12 +36,12 @@ class LogError(NamedTuple):
         return variance * (np.arange(len(own)) != taxon)
 
 
-def measurement_error(fit: DefaultFit, batch: int) -> LogError:
+def measurement_error(fit: DefaultFit, batch: int, noisier: float) -> LogError:
     """The sample's own noise, the error of the fitted efficiencies, and of the nominal values."""
     model, row = fit.efficiencies, fit.batch_row[batch]
     variance = np.full(len(fit.missed), model.noise.typical[row])
     variance[fit.members] = model.noise.variance[row]
-    variance *= model.noise.scale[row]
+    variance *= model.noise.scale[row] * noisier
     estimated = np.ones(len(variance))
     estimated[fit.members] = model.noise_share[row]
     block = model.covariance[row] + model.nominal_covariance

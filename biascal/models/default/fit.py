@@ -10,20 +10,31 @@ from biascal.models.default.background import Background, Evidence, fit_backgrou
 from biascal.models.default.critical import student_critical
 from biascal.models.default.efficiency import Efficiencies, fit_efficiencies
 from biascal.models.default.libraries import Libraries
+from biascal.models.default.noise import noise_growth
 from biascal.simplex import Array
 
 _FEW_READS, _MISSED_RATIO = 10, 0.005
 
 
 class Plate(NamedTuple):
-    """What a fit may see. Of the controls' cells, only the `used` ones inform efficiencies."""
+    """What a fit may see. The samples show only what could have leaked into the controls."""
 
     controls: Libraries
     nominal: Array
-    used: Array
     blanks: Libraries
     samples: Libraries
     n_batches: int
+
+    def with_controls(self, rows: Array) -> "Plate":
+        """The plate with only some of its controls."""
+        return self._replace(controls=self.controls[rows], nominal=self.nominal[rows])
+
+    def batch_rows(self) -> tuple[Array, Array]:
+        """Number the batches that have controls: for each batch (else -1), and for each control."""
+        with_controls, of_control = np.unique(self.controls.batch, return_inverse=True)
+        of_batch = np.full(self.n_batches + 1, -1)
+        of_batch[with_controls] = np.arange(len(with_controls))
+        return of_batch, of_control
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,9 @@ class DefaultFit:
         Each batch's row in `efficiencies`; -1, the last, if it has no control.
     missed
         The nominal share of each taxon that the controls should have shown and did not.
+    growth
+        Little input means few molecules: noise variance is 1 + growth x reagent odds times that
+        of a clean library.
     """
 
     members: Array
@@ -45,6 +59,7 @@ class DefaultFit:
     batch_row: Array
     background: Background
     missed: Array
+    growth: float
     nominal_error: float
 
     @property
@@ -65,6 +80,11 @@ class DefaultFit:
         efficiency[..., self.members] = np.exp(logs)
         return efficiency
 
+    def noisier(self, samples: Libraries) -> Array:
+        """Each sample's factor on the noise variance, in steps that many samples can share."""
+        factor = 1 + self.growth * _odds(self.background.reagent_share(samples))
+        return 2 ** (np.round(4 * np.log2(factor)) / 4)
+
     def efficiency_interval(self, batch: int, level: float) -> tuple[Array, Array]:
         """Model-based bounds for the panel, one taxon at a time."""
         fit, row = self.efficiencies, self.batch_row[batch]
@@ -75,16 +95,16 @@ class DefaultFit:
 
     def for_taxa(self, index: Array) -> Self:
         """The same for a table with every member; `index` is each taxon's old column, or -1."""
-        members = (index == self.members[:, None]).argmax(axis=1)
+        members = new_columns(self.members, index)
         background, missed = self.background.for_taxa(index), self.missed[index] * (index >= 0)
         return replace(self, members=members, background=background, missed=missed)
 
 
 def fit_default(
-    plate: Plate, nominal_error: float = 0.0, spike_in: bool = False
+    plate: Plate, used: Array, nominal_error: float = 0.0, spike_in: bool = False
 ) -> tuple[DefaultFit, Evidence]:
-    """Fit to controls that have passed `screening.screen_controls`."""
-    controls, nominal, used = plate.controls, plate.nominal, plate.used
+    """Fit to controls that have passed screening; only `used` cells inform efficiencies."""
+    controls, nominal = plate.controls, plate.nominal
     background, evidence = fit_background(
         controls, nominal, plate.blanks, plate.samples, plate.n_batches, spike_in
     )
@@ -97,12 +117,20 @@ def fit_default(
     if not len(members):
         raise InputError("The controls have no reads of their members. Check the nominal table.")
 
-    with_controls, batch = np.unique(controls.batch, return_inverse=True)
-    batch_row = np.full(plate.n_batches + 1, -1)
-    batch_row[with_controls] = np.arange(len(with_controls))
-    efficiencies = fit_efficiencies(
-        reads[:, members], nominal[:, members], used[:, members], batch, nominal_error
-    )
-    missed_share = nominal.max(axis=0) * missed
-    fit = DefaultFit(members, efficiencies, batch_row, background, missed_share, nominal_error)
+    batch_row, batch = plate.batch_rows()
+    cells = (reads[:, members], nominal[:, members], used[:, members], batch)
+    odds = _odds(background.reagent_share(controls))
+    growth = noise_growth(*cells, odds)
+    efficiencies = fit_efficiencies(*cells, 1 + growth * odds, nominal_error)
+    missed = nominal.max(axis=0) * missed
+    fit = DefaultFit(members, efficiencies, batch_row, background, missed, growth, nominal_error)
     return fit, evidence
+
+
+def new_columns(columns: Array, index: Array) -> Array:
+    """Where these columns stand in a table whose taxa had the old columns `index`."""
+    return (index == columns[:, None]).argmax(axis=1)
+
+
+def _odds(share: Array) -> Array:
+    return share / (1 - share)

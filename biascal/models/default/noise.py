@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma, softmax
 
 from biascal.models.default import priors
-from biascal.simplex import Array
+from biascal.simplex import Array, centre
 
 _LOG_VARIANCE = np.linspace(-10, 2, 1201)
 _DF = np.geomspace(priors.NOISE_DF, 1e4, 200)
@@ -103,6 +103,24 @@ def pool_noise(level: Level, residuals: Residuals, batch: Array, n_batches: int)
     predictive_df = np.maximum(1 / doubt, priors.NOISE_DF)
     scale = 1 - 2 * (1 / predictive_df - 1 / level.df)
     return Noise(np.outer(typical, taxon_factor), typical, predictive_df, scale, level.replicate_df)
+
+
+def noise_growth(reads: Array, nominal: Array, used: Array, batch: Array, odds: Array) -> float:
+    """How fast the noise variance grows with the controls' reagent `odds`: a posterior mean."""
+    with np.errstate(divide="ignore"):
+        ratios = np.nan_to_num(centre(np.where(used, np.log((reads + 0.5) / nominal), np.nan)))
+    same_batch = batch[:, None] == np.unique(batch)
+    deviance = []
+    for growth in priors.NOISE_GROWTH:
+        factor = 1 + growth * odds[:, None]
+        weight = used / (factor + 1 / (priors.NOISE**2 * (reads + 0.5)))
+        total = np.maximum(same_batch.T @ weight, 1e-9)
+        residual = ratios - same_batch @ (same_batch.T @ (weight * ratios) / total)
+        fitted = total > 1e-9
+        df, squares = used.sum() - fitted.sum(), (weight * residual**2).sum()
+        volume = np.log(total[fitted]).sum() - np.log(weight[used]).sum()
+        deviance.append(df * np.log(squares + priors.NOISE_FLOOR_SQUARES) + volume)
+    return float(softmax(-np.array(deviance) / 2) @ priors.NOISE_GROWTH)
 
 
 def _moderate(squares: Array, df: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Calibrated shares with the default method's intervals, which are model-based."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,10 +38,17 @@ def amounts(fit: DefaultFit, samples: Libraries) -> Array:
     return fit.background.own_reads(samples) / fit.efficiency(samples.batch)
 
 
-def limited_reads(fit: DefaultFit, samples: Libraries, chance: float) -> Reads:
-    """Reads with limits on what is unwanted or missed, each exceeded with about this chance."""
-    reads = fit.background.reads(samples, chance)
+def limited_reads(fit: DefaultFit, samples: Libraries, miss: float, at_once: bool) -> Reads:
+    """Reads with limits on what is unwanted or missed, for one taxon or for all at once."""
+    reads = fit.background.reads(samples, _UNWANTED * miss, at_once)
     return reads._replace(most_missed=reads.most_missed + 3 * fit.missed * samples.depth)
+
+
+def alike(fit: DefaultFit, samples: Libraries) -> Iterator[tuple[Array, int, float]]:
+    """Rows that share a batch and a factor on the noise, with those two."""
+    kinds = np.c_[samples.batch, fit.noisier(samples)]
+    for batch, noisier in np.unique(kinds, axis=0):
+        yield (kinds == (batch, noisier)).all(axis=1), int(batch), noisier
 
 
 def predict(fit: DefaultFit, samples: Libraries, level: float) -> Bands:
@@ -49,29 +57,28 @@ def predict(fit: DefaultFit, samples: Libraries, level: float) -> Bands:
     in_panel = closure(estimate[:, fit.panel])
     whole, taxon = np.empty((2, 2, *estimate.shape))
     panel = np.empty((2, *in_panel.shape))
-    for batch in np.unique(samples.batch):
-        rows = samples.batch == batch
-        ends = _bands(fit, samples[rows], estimate[rows], batch, 1 - level)
+    for rows, batch, noisier in alike(fit, samples):
+        ends = _bands(fit, samples[rows], estimate[rows], batch, noisier, 1 - level)
         whole[:, rows], taxon[:, rows], panel[:, rows] = ends
 
-    one = _around(estimate, *taxon)
-    every = _around(estimate, np.minimum(whole[0], one.lower), np.maximum(whole[1], one.upper))
+    one = around(estimate, *taxon)
+    every = around(estimate, np.minimum(whole[0], one.lower), np.maximum(whole[1], one.upper))
     if len(fit.panel) == estimate.shape[1]:
         panel = np.array([every.lower, every.upper])[..., fit.panel]
-    return Bands(every, one, _around(in_panel, *panel))
+    return Bands(every, one, around(in_panel, *panel))
 
 
-def _around(estimate: Array, lower: Array, upper: Array) -> Prediction:
+def around(estimate: Array, lower: Array, upper: Array) -> Prediction:
     unread = np.isnan(estimate)
     lower, upper = np.minimum(lower, estimate), np.maximum(upper, estimate)
     return Prediction(estimate, np.where(unread, 0, lower), np.where(unread, 1, upper))
 
 
 def _bands(
-    fit: DefaultFit, samples: Libraries, estimate: Array, batch: int, miss: float
+    fit: DefaultFit, samples: Libraries, estimate: Array, batch: int, noisier: float, miss: float
 ) -> list[tuple[Array, Array]]:
     panel, n_taxa, efficiency = fit.panel, estimate.shape[1], fit.efficiency(batch)
-    errors = [measurement_error(fit, batch)]
+    errors = [measurement_error(fit, batch, noisier)]
     if len(panel) < n_taxa:
         errors.append(unmeasured_error(fit, batch))
     major = np.zeros(estimate.shape, bool)
@@ -79,14 +86,14 @@ def _bands(
     mostly_measured = estimate[:, panel].sum(axis=1) > 0.99
     budget = np.where(mostly_measured, _MAJOR, _MAJOR_BESIDE_UNMEASURED)
 
-    reads = limited_reads(fit, samples, _UNWANTED * miss / n_taxa)
+    reads = limited_reads(fit, samples, miss, at_once=True)
     whole = _simultaneous(reads, efficiency, errors, major, budget, miss)
-    reads = limited_reads(fit, samples, _UNWANTED * miss)
+    singly = limited_reads(fit, samples, miss, at_once=False)
     criticals = [error.critical(1, 1 - miss) for error in errors]
-    taxon = share_band(reads, efficiency, errors, criticals, normal_critical(1, 1 - miss))
+    taxon = share_band(singly, efficiency, errors, criticals, normal_critical(1, 1 - miss))
     if len(panel) == n_taxa:
         return [whole, taxon, whole]
-    reads = limited_reads(fit, samples, _UNWANTED * miss / len(panel)).columns(panel)
+    reads = reads.columns(panel)
     errors, budget = [within_panel(errors[0], fit)], np.full(len(samples), _MAJOR)
     tight = _simultaneous(reads, efficiency[panel], errors, major[:, panel], budget, miss)
     return [whole, taxon, tight]

@@ -7,6 +7,9 @@ NOISE = 0.19
 NOISE_DF = 4
 NOISE_FLOOR_SQUARES = 0.1**2  # keeps the noise of identical replicates above zero
 
+# Growth of the noise variance with the odds of reagent reads, each value equally likely.
+NOISE_GROWTH = np.array([0, 0.25, 1, 4])
+
 # How unequal the noise is between groups: Student degrees of freedom, each equally likely.
 HETEROGENEITY_DF = np.array([3, 5, 10, 20, 40, 80, 200, 1000, 5000])
 
@@ -16,6 +19,9 @@ SPREAD_DF = 2
 
 # S.d. of a log efficiency between batches: from two like plates to two unlike protocols.
 BATCH_SD = np.geomspace(0.02, 1.0, 9)
+
+# S.d. of the drift between like runs that a test of a saved calibration lets pass.
+USUAL_DRIFT = 0.15
 
 # Stray reads: the typical share of a library (give or take a factor), and tail weights.
 STRAY_SHARE = 5e-4

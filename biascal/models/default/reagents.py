@@ -33,8 +33,9 @@ class Reagents:
         The chance that a sample truly holds each contaminant as well.
     scatter, burst
         The usual log-scale s.d. of a contaminant about its expectation, and the largest ratio.
-    novel, novel_total
-        How much of a sample's level one unlisted contaminant may add, and all of them together.
+    novel, novel_total, usual_novel
+        How much of a sample's level one unlisted contaminant may add, what all of them may add
+        together, and what they usually do.
     usual_share
         The reagent share of a library whose biomass is unknown.
     log_odds, slope, law_sd
@@ -47,6 +48,7 @@ class Reagents:
     burst: float = priors.REAGENT_BURST
     novel: float = priors.NOVEL_REAGENT
     novel_total: float = 2 * priors.NOVEL_REAGENT
+    usual_novel: float = 0.0
     usual_share: float = 0.0
     log_odds: float = np.nan
     slope: float = np.nan
@@ -66,6 +68,16 @@ class Reagents:
         level = others / (profile.sum(axis=1, keepdims=True) - profile + _PRIOR_WEIGHT)
         level = np.minimum(level, ceiling)
         return ReagentReads(level * profile, level)
+
+    def to_subtract(self, samples: Libraries, in_mocks: Array) -> Array:
+        """Reagent reads for a point estimate: near the posterior median, which suits L1 error."""
+        reads, (expected, level) = samples.reads, self.reads(samples)
+        real = np.where(in_mocks, 1, self.chance_real(reads, expected))
+        real = real**3 / (real**3 + (1 - real) ** 3)
+        # The usual amount of unlisted contaminants is shared among taxa small enough to be one.
+        unlisted = reads * ((self.profile[-1] == 0) & ~in_mocks & (reads < self.novel * level))
+        part = self.usual_novel * level / (unlisted.sum(axis=1, keepdims=True) + 1e-300)
+        return real * expected + (1 - real) * reads + np.minimum(part, 1) * unlisted
 
     def chance_real(self, reads: Array, expected: Array) -> Array:
         """Whether reads exceed the reagents' by more than scatter: spike against flat slab."""
@@ -142,6 +154,7 @@ def _with_scatter(fit: Reagents, teachers: Libraries, weight: Array, n_batches: 
         burst=float(burst),
         novel=float(min(2 * unexplained.max() + assumed, 1)),
         novel_total=float(min(2 * unexplained.sum(axis=1).max() + 2 * assumed, 2)),
+        usual_novel=float(np.median((seen * (profile == 0)).sum(axis=1) / level[:, 0]).clip(max=1)),
     )
 
 

@@ -44,6 +44,8 @@ def screen_controls(
     With `dilute`, contamination is expected, so a control may be mostly foreign reads even if
     no cleaner one vouches for it.
     """
+    if not len(reads):
+        return Screening([], nominal > 0)
     members = np.flatnonzero(nominal.any(axis=0))
     seen, label = reads[:, members], nominal[:, members]
     depth = seen.sum(axis=1) if spike_in else reads.sum(axis=1)
@@ -55,20 +57,22 @@ def screen_controls(
     if not trusted.any() and dilute:
         trusted = candidate
     used = nominal > 0
+    # Few molecules make a dilute mock noisy, so it may lie further from its label.
+    far = _FAR * np.where(dilute & (own_share < _MOSTLY), 1.5, 1)
     if trusted.any():
         dropout = _dropouts(seen, label, batch, trusted)
         used[:, members] &= ~dropout
-        peers = _among_peers(seen * ~dropout, closure(label * ~dropout), batch, trusted)
+        peers = _among_peers(seen * ~dropout, closure(label * ~dropout), batch, trusted, far)
     for row in np.flatnonzero(candidate):
         found = peers[row] if trusted.any() else Verdict("fail", "")
         foreign = f"{1 - own_share[row]:.0%} of its reads are not from its members"
         if own_share[row] < _MOSTLY and (found.verdict == "fail" or not trusted.any()):
             found = Verdict("fail", f"{foreign}: swapped, mislabelled, or a spike-in?")
         elif found.verdict != "fail" and dropout[row].any():
-            reason = "dropout of {taxa}; its other members are used"
+            reason = "Dropout of {taxa}; its other members are used."
             found = Verdict("warn", reason, taxa=tuple(members[dropout[row]]))
         elif found.verdict == "pass" and own_share[row] < 0.9:
-            found = Verdict("warn", f"{foreign}, but those agree with its label")
+            found = Verdict("warn", f"{foreign}, but those agree with its label.")
         verdicts[row] = found
     return Screening([verdicts[row] for row in range(len(reads))], used)
 
@@ -84,9 +88,9 @@ def _alone(
 
     def judge(row: int) -> Verdict | None:
         if depth[row] < fewest:
-            return Verdict("fail", f"almost no reads ({depth[row]:.0f})")
+            return Verdict("fail", f"Almost no reads ({depth[row]:.0f}).")
         if own_share[row] * depth[row] < FEWEST_READS:
-            return Verdict("fail", "almost none of its reads are from its members: swapped?")
+            return Verdict("fail", "Almost none of its reads are from its members: swapped?")
         if lacking[row] > awaited[row].sum() / 2:
             return Verdict("fail", f"{lacking[row]} of its members are missing: mislabelled?")
         return None
@@ -94,7 +98,7 @@ def _alone(
     return [(row, judge(row)) for row in range(len(seen))]
 
 
-def _median_efficiency(seen: Array, label: Array, method: str = "linear") -> Array:
+def median_efficiency(seen: Array, label: Array, method: str = "linear") -> Array:
     """Tukey's median polish of log(reads / nominal), over controls and taxa."""
     with np.errstate(divide="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a taxon in none of these controls has no median
@@ -116,7 +120,7 @@ def _dropouts(seen: Array, label: Array, batch: Array, trusted: Array) -> Array:
     for number in np.unique(batch):
         rows = batch == number
         peers = trusted & rows if (trusted & rows).sum() > 1 else trusted
-        shares = perturb(label[rows], _median_efficiency(seen[peers], label[peers], "higher"))
+        shares = perturb(label[rows], median_efficiency(seen[peers], label[peers], "higher"))
         expected = shares * (seen * (label > 0))[rows].sum(axis=1, keepdims=True)
         # A lone control may come from another protocol, so only a near-total loss counts.
         ratio = _DROPOUT if peers is not trusted else _DROPOUT / 10
@@ -125,13 +129,15 @@ def _dropouts(seen: Array, label: Array, batch: Array, trusted: Array) -> Array:
     return dropout & few[:, None]
 
 
-def _among_peers(seen: Array, label: Array, batch: Array, trusted: Array) -> list[Verdict]:
+def _among_peers(
+    seen: Array, label: Array, batch: Array, trusted: Array, far: Array
+) -> list[Verdict]:
     """Calibrate each control with its batch's median efficiencies, and compare with its label."""
-    overall = perturb(seen + 1e-9, 1 / _median_efficiency(seen[trusted], label[trusted]))
+    overall = perturb(seen + 1e-9, 1 / median_efficiency(seen[trusted], label[trusted]))
     calibrated, decisive = overall.copy(), np.ones(len(seen), bool)
     for number in np.unique(batch[trusted]):
         rows, peers = batch == number, trusted & (batch == number)
-        own = perturb(seen + 1e-9, 1 / _median_efficiency(seen[peers], label[peers]))
+        own = perturb(seen + 1e-9, 1 / median_efficiency(seen[peers], label[peers]))
         agree = l1_distance(own, label)[peers].max() < _UNUSUAL
         if peers.sum() > 2 or (peers.sum() == 2 and agree):
             calibrated[rows] = own[rows]
@@ -151,11 +157,11 @@ def _among_peers(seen: Array, label: Array, batch: Array, trusted: Array) -> lis
         if unusual and to_labels[nearest] < min(own_distance / 3, max(_UNUSUAL / 2, 2 * usual)):
             reason = f"{after}; it fits the label of {{other}}: swapped?"
             verdicts.append(Verdict("fail", reason, nearest))
-        elif own_distance > max(_FAR, 3 * usual) and decisive[row]:
+        elif own_distance > max(far[row], 3 * usual) and decisive[row]:
             verdicts.append(Verdict("fail", f"{after}, far beyond its peers: mislabelled?"))
         elif unusual:
-            verdicts.append(Verdict("warn", f"{after}; kept, and it widens the intervals"))
+            verdicts.append(Verdict("warn", f"{after}; kept, and it widens the intervals."))
         else:
             alone = trusted.sum() == 1 and trusted[row]
-            verdicts.append(Verdict("pass", "holds its members; no peer" if alone else after))
+            verdicts.append(Verdict("pass", "Holds its members; no peer." if alone else f"{after}."))
     return verdicts

@@ -1,6 +1,6 @@
 """Cross-talk: reads of a taxon that is not there, at a rate that does not depend on biomass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Strays:
 
     typical: Array
     expected: Array
-    ceiling: Array
+    ceiling: float
     bursts: Bursts
     absent_cells: int
 
@@ -31,15 +31,28 @@ class Strays:
 
     def for_taxa(self, index: Array) -> "Strays":
         """The same for another table; `index` is each taxon's old column, or -1 if it is new."""
-        shares = (self.typical, self.expected, self.ceiling)
-        typical, expected, ceiling = (share[np.append(index, -1)] for share in shares)
-        return Strays(typical, expected, ceiling, self.bursts, self.absent_cells)
+        index = np.append(index, -1)
+        return replace(self, typical=self.typical[index], expected=self.expected[index])
+
+
+def stand_apart(reads: Array, absent: Array, pool: Array) -> Array:
+    """Taxa that two or more controls all hold, at ten times the rate of the usual stray taxon."""
+    candidates = absent.all(axis=0)
+    if len(reads) < 2 or not candidates.any():
+        return np.zeros_like(candidates)
+    rates = (reads / reads.sum(axis=1, keepdims=True)).min(axis=0) / stray_profile(pool)[:-1]
+    usual = np.median(rates[candidates]) if candidates.sum() > 2 else 0
+    return candidates & (reads.min(axis=0) > 10) & (rates > 10 * max(usual, priors.STRAY_SHARE))
+
+
+def stray_profile(pool: Array) -> Array:
+    """Half of the strays come from the plate's other libraries, and half from anywhere."""
+    return (np.append(pool, 0) + 1 / len(pool)) / 2
 
 
 def fit_strays(reads: Array, absent: Array, pool: Array) -> Strays:
     """Learn from the `absent` cells of controls; `pool` is the plate's mean composition."""
-    # Half of the strays come from the plate's other libraries, and half from anywhere.
-    profile = (np.append(pool, 0) + 1 / len(pool)) / 2
+    profile = stray_profile(pool)
     depth = reads.sum(axis=1, keepdims=True)
     seen, exposure = reads * absent, depth * absent * profile[:-1]
     rate = priors.STRAY_SHARE
@@ -57,8 +70,7 @@ def fit_strays(reads: Array, absent: Array, pool: Array) -> Strays:
     bursts = fit_bursts(seen[absent], held_out)
     expected = rate * profile * np.append(seen_total / common_total, 1)
 
-    largest = (seen[absent] / np.maximum(held_out, 1)).max(initial=0)
-    ceiling = np.maximum(priors.STRAY_CEILING, 2 * largest * expected)
+    ceiling = float(max(priors.STRAY_CEILING, 2 * (seen / depth).max()))
     mean_share = np.append(seen.sum(axis=0) / np.maximum((depth * absent).sum(axis=0), 1), 0)
     # A member is never absent from a mock of one composition, so it takes the common rate.
     mean_share[:-1][~absent.any(axis=0)] = np.inf if seen.any() else 0

@@ -1,0 +1,54 @@
+"""Judge a protocol by two things: how large its bias is, and how much that varies."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from biascal.models.default.drift import Readings
+from biascal.simplex import Array, centre
+
+_DRAWS = 2000
+
+
+class Quality(NamedTuple):
+    """Log-scale standard deviations with model-based bounds; noise is NaN without replicates.
+
+    `bias` is between the taxa's efficiencies, and `noise` between replicates of one taxon.
+    """
+
+    bias: float
+    bias_lower: float
+    bias_upper: float
+    noise: float
+    noise_lower: float
+    noise_upper: float
+
+
+def protocol_quality(readings: Readings, rows: Array, level: float, rng: np.random.Generator) -> Quality:
+    """From the controls in `rows` alone, with no pooling over batches."""
+    own = Readings(readings.logs[rows], readings.weight[rows])
+    held, tails = (own.weight > 0).any(axis=0), np.array([1 - level, 1 + level]) / 2
+    if held.sum() < 2:
+        return Quality(*[np.nan] * 6)
+    logs, covariance = readings.mean(rows)
+    root = np.linalg.cholesky(covariance[np.ix_(held, held)])
+    errors = centre(rng.standard_normal((_DRAWS, held.sum())) @ root.T)
+    bias = np.std(logs[held], ddof=1)
+    # Errors inflate a spread, so the draws are reflected about the estimate.
+    ends = 2 * bias - np.quantile(np.std(logs[held] + errors, axis=1, ddof=1), tails[::-1])
+    return Quality(bias, *np.clip(ends, [0, bias], [bias, np.inf]), *_noise(own, logs, tails))
+
+
+def _noise(own: Readings, logs: Array, tails: Array) -> tuple[float, float, float]:
+    cells = own.weight > 0
+    df = cells.sum() - cells.any(axis=1).sum() - (cells.any(axis=0).sum() - 1)
+    if df < 1:
+        return np.nan, np.nan, np.nan
+    squares = np.nansum(own.weight * own.departures(logs) ** 2, axis=1)
+    variance = squares.sum() / own.weight.sum() * cells.sum() / df
+    # Satterthwaite: controls of unequal noise tell less than their cells would.
+    spread = len(squares) * np.var(squares, ddof=1)
+    df = min(df, 2 * squares.sum() ** 2 / (spread + 1e-300))
+    lower, upper = np.sqrt(variance * df / chdtri(df, tails))
+    return np.sqrt(variance), lower, upper
