@@ -26,3 +26,10 @@ def check_level(level: float) -> None:
     """Refuse a confidence level outside (0, 1)."""
     if not 0 < level < 1:  # also rejects NaN
         raise InputError(f"--level must lie between 0 and 1, such as 0.95; got {level}.")
+
+
+def check_sizes(**sizes: object) -> None:
+    """Refuse a number of draws, folds or reads that is not a whole number above zero."""
+    for name, size in sizes.items():
+        if not (isinstance(size, int) and size > 0):
+            raise InputError(f"`{name}` must be a whole number, 1 or more; got {size!r}.")

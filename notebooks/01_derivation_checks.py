@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 
 from biascal.bounds.radius import EXACT_TAXA, drift_bound, l1_radius
-from biascal.errors import check_level
+from biascal.errors import check_level, check_sizes
 from biascal.evaluate import checks
 from biascal.evaluate.checks import contaminated, one_control
 from biascal.models.contaminated import contaminated_bounds
@@ -34,6 +34,7 @@ from biascal.report.chapter import Chapter
 from biascal.simplex import closure, l1_distance, perturb
 
 check_level(level)
+check_sizes(drifts=drifts)
 chapter = Chapter("01", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
 

@@ -25,7 +25,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from biascal.errors import check_level
+from biascal.errors import check_level, check_sizes
 from biascal.evaluate.grouped import study_folds
 from biascal.io.study import load_mixtures
 from biascal.models.contaminated import fit_contamination, fit_dm
@@ -34,6 +34,7 @@ from biascal.plots.study.fits import efficiency_figure, residual_figure
 from biascal.report.chapter import Chapter
 
 check_level(level)
+check_sizes(n_folds=n_folds)
 chapter = Chapter("03", output, jobs, scheduler)
 data = load_mixtures(counts, nominal, samples, batch, example)
 controls = data.controls
@@ -86,7 +87,7 @@ depth = np.median(controls.counts.sum(axis=1))
 chapter.say(
     "The DM puts contamination at **{dm.fraction:.2%}** of reads. At the median depth its variance "
     "is **{inflation:.0f} times** that of counting. That one extra parameter changes the "
-    "log-likelihood by {gain:+,.0f}.",
+    "log-likelihood by {gain:+z,.0f}.",
     dm=dm,
     inflation=variance_inflation(depth, dm.concentration),
     gain=dm.log_likelihood - fits["contamination"].log_likelihood,
@@ -168,6 +169,12 @@ chapter.say(
     n=len(primary),
     dm=dm,
 )
+if not sound.all():
+    chapter.say(
+        "Read the others with care. A fit stops at a bound when the data show no contamination, "
+        "none in some taxon, or no extra variation. If the rank falls short, the fit is one of "
+        "many; mixtures that lack some of the taxa would settle it."
+    )
 
 # %%
 if published:
@@ -187,9 +194,7 @@ if published:
         ("inflation-lowest", "Lowest inflation at 20,000 reads", 54, inflation.min(), 9),
         ("inflation-highest", "Highest inflation at 20,000 reads", 67, inflation.max(), 11),
     ]:
-        reason = (
-            "The manuscript's folds are unpublished; the tolerance is the range over 21 splits."
-        )
+        reason = "Other folds; the range over the 21 splits of chapter 4."
         chapter.claim(
             f"m5-{name}", "manuscript 5", claim, figure, computed, "fold", tolerance, reason
         )

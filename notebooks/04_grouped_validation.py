@@ -27,7 +27,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from biascal.errors import check_level
+from biascal.errors import check_level, check_sizes
 from biascal.evaluate import grouped
 from biascal.evaluate.scores import contained, covered, score
 from biascal.io.study import load_mixtures
@@ -35,6 +35,7 @@ from biascal.plots.study.held_out import intervals_figure, trade_off_figure
 from biascal.report.chapter import Chapter
 
 check_level(level)
+check_sizes(n_folds=n_folds, refits=refits)
 chapter = Chapter("04", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
 data = load_mixtures(counts, nominal, samples, batch, example)
@@ -247,8 +248,8 @@ if published:
 one, plain, dm, wide = scores.rename(columns={"empty": "rejected"}).itertuples()
 chapter.say(
     "Of {dm.n} held-out mixtures, one control contains {one.contained}. Allowing for contamination "
-    "alone contains {plain.contained}, and returns an empty set for {plain.rejected}: reads that "
-    "no composition could explain, were that model right. Allowing for variation as well contains "
+    "alone contains {plain.contained}, and finds {plain.rejected} whose reads no composition "
+    "could explain, were that model right. Allowing for variation as well contains "
     "**{dm.contained}**, at a mean width of **{dm.mean_width:.3f}** against {one.mean_width:.3f}. "
     "The envelope contains {wide.contained}, at {wide.mean_width:.3f}. A width of 0.1 is ten "
     "percentage points of abundance.",

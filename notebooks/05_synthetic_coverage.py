@@ -26,7 +26,7 @@ output = None  # a folder for figures and tables; None writes nothing
 import numpy as np
 import pandas as pd
 
-from biascal.errors import check_level
+from biascal.errors import check_level, check_sizes
 from biascal.evaluate.coverage import equal_mixtures, known_coverage, refit_coverage
 from biascal.evaluate.grouped import study_folds
 from biascal.evaluate.scenarios import scenario_coverage
@@ -37,6 +37,7 @@ from biascal.plots.study.coverage import coverage_figure
 from biascal.report.chapter import Chapter
 
 check_level(level)
+check_sizes(n_folds=n_folds, depth=depth, draws=draws, repetitions=repetitions)
 chapter = Chapter("05", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
 data = load_mixtures(counts, nominal, samples, batch, example)
@@ -193,12 +194,14 @@ if published:
 chapter.say(
     "With known parameters the DM intervals cover at least **{proved:.1%}** of targets, and with "
     "fitted ones at least **{fitted:.1%}**, for a stated {level:.0%}. Any excess is paid for in "
-    "width. Ignoring variation between libraries leaves at most **{wrong:.1%}**.",
+    "width. Ignoring variation between libraries takes coverage as low as **{wrong:.1%}**.",
     proved=proved.coverage.min(),
     fitted=refitted.coverage.min(),
     level=level,
-    wrong=wrong.coverage.max(),
+    wrong=wrong.coverage.min(),
 )
+if (refitted.upper < level).any():
+    chapter.say("The fitted intervals fall short: this design leaves the parameters too uncertain.")
 
 # %% [markdown]
 # **Limits.** A simulation tests a method only against its own generator. This one has a single

@@ -20,8 +20,8 @@ class PlateDesign:
         Taxa in the even mock, and taxa in the samples alone.
     member_share
         The members' mean share of a sample, when there are others.
-    unevenness
-        Of the taxa within a sample.
+    unevenness, effect
+        Of a taxon between samples, and between the treated half of them and the rest.
     spread, batch_sd, drift
         Of efficiencies: between taxa, between batches, and between the mocks and the samples.
     stray_share
@@ -38,6 +38,7 @@ class PlateDesign:
     others: int = 0
     member_share: float = 0.4
     unevenness: float = 0.7
+    effect: float = 0.0
     depth: int = 30_000
     noise: float = 0.15
     law: Law = "log-normal"
@@ -60,6 +61,7 @@ class SimulatedPlate(NamedTuple):
     batch: Array
     biomass: Array
     efficiency: Array
+    treated: Array
 
 
 def simulate_plate(design: PlateDesign, rng: np.random.Generator) -> SimulatedPlate:
@@ -78,6 +80,8 @@ def simulate_plate(design: PlateDesign, rng: np.random.Generator) -> SimulatedPl
     typical = np.r_[nominal[0, : d.members], closure(log_normal(1.5, d.others))]
     typical[d.members :] *= 1 / d.member_share - 1
     truth[role == 0] = perturb(nominal, log_normal(d.nominal_error, n_taxa))
+    treated = (role == 2) & (np.arange(len(role)) >= len(role) - d.samples // 2)
+    typical = typical * log_normal(d.effect, n_real) ** treated[role == 2, None]
     truth[role == 2, :n_real] = perturb(typical, log_normal(d.unevenness, d.samples, n_real))
 
     efficiency = log_normal(d.spread, n_taxa) * log_normal(d.batch_sd, d.batches, n_taxa)
@@ -94,7 +98,7 @@ def simulate_plate(design: PlateDesign, rng: np.random.Generator) -> SimulatedPl
     shares[:, n_real:] += odds * log_normal(0.3, len(role), 1) * profile
     depth = d.depth * log_normal(0.3, len(role)) * np.where(role == 1, 0.05, 1)
     reads = rng.multinomial(depth.round().astype(int), closure(shares + strays + 1e-300))
-    return SimulatedPlate(reads.astype(float), truth, nominal, batch, biomass, efficiency)
+    return SimulatedPlate(reads.astype(float), truth, nominal, batch, biomass, efficiency, treated)
 
 
 def _with_noise(weights: Array, design: PlateDesign, rng: np.random.Generator) -> Array:

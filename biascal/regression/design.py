@@ -13,7 +13,7 @@ from scipy import sparse
 
 from biascal.errors import InputError, listing
 from biascal.regression.formula import Formula, Term, name
-from biascal.regression.weighted import Contrasts, Layout
+from biascal.regression.weighted import Contrasts, Layout, summing
 from biascal.simplex import Array
 
 MAX_COLUMNS = 600  # of bias terms and random effects together; specimens are not counted
@@ -57,13 +57,12 @@ class Design:
         names = names or [name(())]
         specimens = sparse.eye_array(count + fixed, count, format="lil")
         bias = np.zeros((count + fixed, layout.bias.shape[1]))
-        centre, scale = self._standard
-        bias[:count, :fixed] = -centre / scale
-        bias[count:, :fixed] = np.diag(1 / scale)
+        change, shift = self._standard
+        bias[:, :fixed] = np.vstack([-shift, change])
         if self.formula.intercept or not first:
             names[0] = name(())
             specimens[1:count, 0] = -1
-            bias[1:count] = 0
+            bias[1:count] -= bias[0]
         for term, levels in self._fixed:
             names.append(":".join(f"{column}{levels.get(column, '')}" for column in term))
         return names, Contrasts(specimens.tocsr(), bias)
@@ -79,9 +78,10 @@ class Design:
 
     def columns_for(self, sheet: pd.DataFrame) -> Array:
         """The design's columns if the samples' fixed terms had the values in `sheet`."""
-        centre, scale = self._standard
+        change, shift = self._standard
+        fixed = self._raw(sheet) @ change - shift[self.groups(self.formula.specimen)]
         effects = [pd.get_dummies(self.groups(term)) for term in self.formula.random]
-        return np.hstack([(self._raw(sheet) - centre) / scale, *effects])
+        return np.hstack([fixed, *effects])
 
     def with_terms(self, **parts: object) -> "Design":
         """The same samples under a formula with some of its parts replaced."""
@@ -97,11 +97,22 @@ class Design:
 
     @cached_property
     def _standard(self) -> tuple[Array, Array]:
-        """Slopes are fitted per standard deviation, so that their units change nothing."""
-        raw = self._raw(self.sheet)
+        """A change of columns, and a shift for each specimen, that standardise the slopes.
+
+        A slope is fitted about its specimen's mean and the terms that it contains, per standard
+        deviation, so that neither its units nor its origin affect the shrinkage.
+        """
+        raw, specimen = self._raw(self.sheet), self.groups(self.formula.specimen)
+        members = summing(specimen, specimen.max() + 1)
+        means = members @ raw / np.bincount(specimen)[:, None]
+        within, change = raw - means[specimen], np.eye(len(self.terms))
         slope = np.array([any(map(self.is_slope, term)) for term in self.terms], dtype=bool)
-        spread = raw.std(axis=0)
-        return raw.mean(axis=0) * slope, np.where(slope & (spread > 0), spread, 1.0)
+        for k in np.flatnonzero(slope):
+            inside = [set(term) < set(self.terms[k]) for term in self.terms]
+            change[inside, k] = -np.linalg.lstsq(within[:, inside], within[:, k])[0]
+            spread, size = (within @ change[:, k]).std(), abs(raw[:, k]).max() or 1.0
+            change[:, k] /= spread if spread > 1e-10 * size else size
+        return change, means @ change * slope
 
     @cached_property
     def _fixed(self) -> list[tuple[Term, dict[str, str]]]:

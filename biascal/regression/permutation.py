@@ -4,7 +4,7 @@ The model without the term is fitted once. Its scores (observed minus expected r
 within units, and the term's labels are then moved among units, never among rows of one unit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from biascal.parallel import run_tasks
 from biascal.regression.design import Design
 from biascal.regression.formula import Term, name
 from biascal.regression.latent import fit_logistic_normal
-from biascal.regression.solution import Data
+from biascal.regression.solution import Data, Solution
 from biascal.regression.weighted import reciprocal, summing
 from biascal.simplex import Array
 
@@ -34,21 +34,38 @@ class Outcome(NamedTuple):
     taxon_q: Array
 
 
-@dataclass(frozen=True)
 class _Nuisance:
-    """Removes, from values by unit, the groups' means and the other terms."""
+    """Scales values by unit, then removes the groups' means and the other terms' `columns`."""
 
-    group: Array
-    basis: Array
+    def __init__(self, group: Array, columns: Array, scale: Array | None = None) -> None:
+        self.group, self.columns = group, columns
+        self._scale = (np.ones(len(group)) if scale is None else scale)[:, None]
+        self._members = summing(group, group.max() + 1)
+        self._direction = self._scale / np.sqrt(self._members @ self._scale**2)[group]
+        self._basis = _basis(self._centre(columns))
+        self.free = 1 - self._direction[:, 0] ** 2 - (self._basis**2).sum(axis=1)
 
     def remove(self, values: Array) -> Array:
-        sizes = np.bincount(self.group)
-        means = summing(self.group, len(sizes)) @ values / sizes[:, None]
-        return values - means[self.group] - self.basis @ (self.basis.T @ values)
+        centred = self._centre(values)
+        return centred - self._basis @ (self._basis.T @ centred)
 
-    @property
-    def leverage(self) -> Array:
-        return 1 / np.bincount(self.group)[self.group] + (self.basis**2).sum(axis=1)
+    def evened(self, values: Array) -> "_Nuisance":
+        """Scaled to make all units equally noisy, which permuting them takes for granted.
+
+        The labels play no part, so an exact test stays exact. With few taxa, little is changed.
+        """
+        evened, taxa, variance = self, values.shape[1], np.ones(len(values))
+        for _ in range(4):
+            squares = (evened.remove(values) ** 2).sum(axis=1)
+            seen = evened.free > 1e-6
+            own = variance * squares * reciprocal(evened.free * seen)
+            variance = (taxa * np.where(seen, own / own[seen].mean(), 1) + 5) / (taxa + 5)
+            evened = _Nuisance(self.group, self.columns, variance**-0.5)
+        return evened
+
+    def _centre(self, values: Array) -> Array:
+        scaled = values * self._scale
+        return scaled - self._direction * (self._members @ (scaled * self._direction))[self.group]
 
 
 @dataclass(frozen=True)
@@ -104,11 +121,10 @@ def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
     links = sparse.csr_array((np.ones(len(codes)), (codes, layout.specimen)))
     group = connected_components(sparse.block_array([[None, links], [links.T, None]]))[1][:count]
     columns = layout.bias[first][:, steady]
-    basis = _basis(_Nuisance(group, columns[:, :0]).remove(columns))
-    nuisance = _Nuisance(group, basis)
+    nuisance = _Nuisance(group, columns)
     labels = full.layout.bias[first, layout.bias.shape[1] :]
     tested = _basis(nuisance.remove(labels))
-    if not 0 < tested.shape[1] < round(count - nuisance.leverage.sum()):
+    if not 0 < tested.shape[1] < round(nuisance.free.sum()):
         raise InputError(
             f"--test {written}: with {unit} as the independent unit, {name(term)} has no "
             "replication apart from the other terms, so it cannot be tested. Each of its levels "
@@ -131,14 +147,12 @@ def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
 
 def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator) -> Outcome:
     """Fit the logistic-normal model without the term, and permute its scores."""
-    null = fit_logistic_normal(plan.reduced, data)
-    return permute(plan, null.scores, null.support.cells & (data.counts > 0), permutations, rng)
+    return permute(plan, fit_logistic_normal(plan.reduced, data), permutations, rng)
 
 
-def permute(
-    plan: Plan, scores: Array, seen: Array, permutations: int, rng: np.random.Generator
-) -> Outcome:
-    """Test `scores` (samples by taxa); each taxon weighs as much as it is often `seen`."""
+def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generator) -> Outcome:
+    """Test the scores of a `fit` without the term. A taxon weighs as much as it is often seen."""
+    scores, seen = fit.scores, fit.support.cells & (fit.data.counts > 0)
     sizes = np.bincount(plan.codes)
     residuals = plan.nuisance.remove(summing(plan.codes, len(sizes)) @ scores / sizes[:, None])
     length = np.linalg.norm(residuals, axis=0)
@@ -146,8 +160,11 @@ def permute(
     if not varies.any():
         raise InputError(f"--test {plan.written}: no taxon varies beyond the other terms.")
     residuals = residuals[:, varies] / length[varies] * np.sqrt(seen.mean(axis=0)[varies])
+    share = ((_basis(plan.nuisance.remove(plan.tested)).T @ residuals) ** 2).sum()
+    share /= (residuals**2).sum()
 
-    statistic = _Statistic(plan.nuisance, residuals)
+    plan = replace(plan, nuisance=plan.nuisance.evened(residuals))
+    statistic = _Statistic(plan.nuisance, plan.nuisance.remove(residuals))
     basis = _basis(plan.nuisance.remove(plan.tested))
     observed = statistic(basis)
     batches = [min(_BATCH, permutations - start) for start in range(0, permutations, _BATCH)]
@@ -161,7 +178,6 @@ def permute(
     taxa = np.full((3, len(varies)), np.nan)
     taxa[:, varies] = observed[1:], p_values[1:], _discovery_rates(null[:, 1:], threshold[1:])
     taxa[2] = np.maximum(taxa[1], taxa[2])
-    share = ((basis.T @ residuals) ** 2).sum() / (residuals**2).sum()
     return Outcome(observed[0], p_values[0], same / len(null), share, *taxa)
 
 
@@ -174,7 +190,7 @@ class _Statistic:
 
     def __init__(self, nuisance: _Nuisance, residuals: Array) -> None:
         self._residuals, self._squares = residuals, residuals**2
-        self._free = 1 - nuisance.leverage
+        self._free, self._totals = nuisance.free, self._squares.sum(axis=0)
 
     def __call__(self, basis: Array) -> Array:
         influence = (basis**2).sum(axis=1)
@@ -187,7 +203,9 @@ class _Statistic:
         noise += (fitted * (basis.T @ weighted @ fitted - 2 * crossed)).sum(axis=0)
         signal = (fitted**2).sum(axis=0)
         noise = np.maximum(noise, 1e-6 * signal + 1e-300)
-        return np.r_[signal.sum() / noise.sum(), signal / noise]
+        # One taxon's noise in a small group is often underestimated, so the pooled one is a floor.
+        pooled = (self._totals - signal) * basis.shape[1] / free.sum()
+        return np.r_[signal.sum() / noise.sum(), signal / np.maximum(noise, pooled)]
 
 
 def _null_statistics(

@@ -24,7 +24,8 @@ def crossed(replicates: int, **levels: int) -> pd.DataFrame:
     """
     names = [[f"{column[0]}{n + 1}" for n in range(count)] for column, count in levels.items()]
     sheet = pd.MultiIndex.from_product(names, names=list(levels)).to_frame(index=False)
-    return sheet.loc[sheet.index.repeat(replicates)].reset_index(drop=True)
+    sheet = sheet.loc[sheet.index.repeat(replicates)]
+    return sheet.set_axis(pd.Index([f"s{n + 1:03}" for n in range(len(sheet))], name="sample"))
 
 
 def simulate(

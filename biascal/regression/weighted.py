@@ -87,7 +87,8 @@ class Blocks:
         for k, column in enumerate(layout.bias.T):
             sums[:, k] = ((layout.members * column) @ weights).T
             self.gram[:, k] = weights.T @ (layout.bias * column[:, None])
-        self.size = np.einsum("jkk->j", self.gram)  # what rounding in `gram` is relative to
+        # What rounding in `gram` is relative to.
+        self.size = np.einsum("jkk->j", self.gram) + weights.sum(axis=0)
         self.means = sums * self.inverse_total.T[:, None]  # taxa x columns x specimens
         self.gram -= self.means @ sums.transpose(0, 2, 1)
 
@@ -115,7 +116,7 @@ class System(Blocks):
         super().__init__(layout, weights)
         self.precision = precision
         information = self.gram.copy()
-        np.einsum("jkk->kj", information)[...] += precision
+        np.einsum("jkk->kj", information)[...] += precision + 1e-15 * self.size
         if null is not None:
             information += null * (self.size + 1e-12)[:, None, None]
         self.covariance = np.linalg.inv(information)  # taxa x columns x columns

@@ -75,6 +75,7 @@ class Calibrated:
                 "sample": given.samples,
                 "batch": given.experiment.batch[given.samples].to_numpy(),
                 "reads": depth if given.experiment.kind == "counts" else np.nan,
+                "biomass": samples.biomass,
                 "measured_share": self.wide.to_numpy()[:, panel].sum(axis=1),
                 "observed_measured_share": samples.reads[:, panel].sum(axis=1) / depth,
                 "reagent_share": np.nan if given.settings.from_manuscript else self._each(reagent_share),

@@ -181,10 +181,11 @@ class Comparison:
         rows = self.coefficients[self.coefficients["term"].isin(self.bias_terms)]
         rows = rows.assign(clear=(rows["lower"] > 0) | (rows["upper"] < 0))
         groups = rows.groupby("term", sort=False)
+        logs = groups["estimate"]
         columns = {
-            "taxa": groups["estimate"].count(),
-            "typical_fold": np.exp(groups["estimate"].std(ddof=0)),
-            "largest_ratio": np.exp(groups["estimate"].max() - groups["estimate"].min()),
+            "taxa": logs.count(),
+            "typical_fold": np.exp(logs.std(ddof=0).clip(upper=700)),
+            "largest_ratio": np.exp((logs.max() - logs.min()).clip(upper=700)),
             "interval_excludes_0": groups["clear"].sum(),
         }
         return pd.DataFrame(columns).reset_index()

@@ -155,7 +155,19 @@ def _less_cross_talk(blanks: Array, donors: Libraries, mocks: Array) -> tuple[Ar
     # Among many taxa that leaked in, a few in excess are bursts of the same.
     bursts = (reagent > 0).sum(axis=1) <= ((blanks > 0) & leaking).sum(axis=1) / 10
     reagent[bursts] *= ~leaking[bursts]
-    return reagent, ((blanks - reagent) * leaking / depth).sum(axis=1), donor
+    leaked = ((blanks - reagent) * leaking / depth).sum(axis=1)
+    return reagent * ~_familiar(blanks / depth, pool), leaked, donor
+
+
+def _familiar(blanks: Array, pool: Array) -> Array:
+    """A few leaked molecules bring only the plate's abundant taxa, so no low quantile sees them.
+
+    They show as much of the plate at about its own shares, beside far more enriched reagents.
+    """
+    enrichment = blanks / (pool + 1e-9)
+    of_reagents = weighted_quantile(enrichment, blanks + 1e-300, 0.75)[:, None]
+    familiar = (blanks > 0) & (enrichment < np.minimum(of_reagents / 10, 5))
+    return familiar & (familiar @ pool > 0.3)[:, None] & (familiar.sum(axis=1) > 2)[:, None]
 
 
 def _leak_rate(reads: Array, depth: Array, donor: Array, quantile: float) -> Array:

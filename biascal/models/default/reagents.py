@@ -54,8 +54,11 @@ class Reagents:
     slope: float = np.nan
     law_sd: float = np.nan
 
-    def reads(self, samples: Libraries) -> ReagentReads:
-        """Judge each taxon by the other contaminants, so that a real one cannot erase itself."""
+    def reads(self, samples: Libraries, generous: bool = False) -> ReagentReads:
+        """Judge each taxon by the other contaminants, so that a real one cannot erase itself.
+
+        An estimate needs two thirds of the profile to show a level; a `generous` bound, half.
+        """
         profile, depth = self.profile[samples.batch], samples.depth
         with np.errstate(divide="ignore", invalid="ignore"):
             by_law = self.log_odds - self.slope * np.log(samples.biomass)[:, None]
@@ -63,7 +66,7 @@ class Reagents:
         prior = depth * np.where(known, expit(by_law), self.usual_share)
         ceiling = depth * np.where(known, expit(by_law + 3 * self.law_sd), 1)
 
-        capped = self._capped(samples.reads, profile)
+        capped = self._capped(samples.reads, profile, 0.5 if generous else 1 / 3)
         others = capped.sum(axis=1, keepdims=True) - capped + _PRIOR_WEIGHT * prior
         level = others / (profile.sum(axis=1, keepdims=True) - profile + _PRIOR_WEIGHT)
         level = np.minimum(level, ceiling)
@@ -87,15 +90,15 @@ class Reagents:
         reagent = (1 - self.also_real) * np.exp(-(z**2) / 2) / (sd * np.sqrt(2 * np.pi))
         return np.where(self.profile[-1] > 0, real / (real + reagent + 1e-300), 1)
 
-    def _capped(self, reads: Array, profile: Array) -> Array:
-        """The contaminants' reads, cut down where one stands far above the median of them."""
+    def _capped(self, reads: Array, profile: Array, quantile: float) -> Array:
+        """The contaminants' reads, cut down where one stands far above the lower third."""
         listed = profile.any(axis=0)
         capped = np.zeros(reads.shape)
         if listed.any():
             seen, shares = reads[:, listed], profile[:, listed]
             ratios = (seen + 1) / np.maximum(shares, 1e-300)
-            median = weighted_quantile(ratios, np.minimum(shares, 0.1) + 1e-300, 0.5)
-            most = np.exp(2 * self.scatter) * median[:, None] * shares
+            low = weighted_quantile(ratios, np.minimum(shares, 0.1) + 1e-300, 0.35)
+            most = np.exp(2 * self.scatter) * low[:, None] * shares
             capped[:, listed] = np.minimum(seen, most + 2 * np.sqrt(most))
         return capped
 

@@ -1,0 +1,36 @@
+"""`biascal impact`: which conclusions survive the bias."""
+
+import argparse
+from typing import Any
+
+from biascal.cli.common import recorded
+from biascal.cli.plate import add_plate, announce, plate_files, plate_options
+from biascal.errors import InputError
+
+
+def add_parser(choices: Any) -> None:
+    """Declare the command."""
+    summary = "compare groups raw and calibrated, and say which conclusions survive"
+    parser = choices.add_parser("impact", help=summary, description=summary)
+    parser.add_argument("--group", metavar="COLUMN", help="each level is set against the first")
+    parser.add_argument("--ratio-to", metavar="TAXON", help="(the geometric mean of all taxa)")
+    add_plate(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Analyse, write the tables and the page, and print the findings."""
+    from biascal.io.results import results_folder, write_csv
+    from biascal.report.impact import impact_page
+    from biascal.workflows.impact import impact
+
+    options = plate_options(args)
+    if not args.group and not args.example:
+        raise InputError("impact needs --samples FILE and --group COLUMN, or --example.")
+    with results_folder(args.output, "impact", recorded(args), plate_files(args)) as folder:
+        result = impact(args.counts, args.group or "Group", args.ratio_to, **options)
+        write_csv(result.conclusions, folder / "conclusions.csv")
+        write_csv(result.fold_changes, folder / "group_fold_changes.csv")
+        write_csv(result.diversity, folder / "diversity.csv")
+        if not args.no_report:
+            (folder / "impact.html").write_text(impact_page(result), encoding="utf-8")
+    announce(result.notices, result.summary(), args.output)

@@ -1,0 +1,181 @@
+"""Figures of a calibrated plate. Each shows a bounded number of taxa, whatever the table's size."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
+
+MOST_TAXA = 24
+MOST_BATCHES = 6
+
+
+def log_axis(axes: Axes, which: str = "x") -> None:
+    """A log scale with plain numbers."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def ranges(axes: Axes, table: pd.DataFrame, value: str, rows: np.ndarray, **style: object) -> None:
+    """Points with the table's lower and upper ends, one to a row."""
+    axes.hlines(rows, table["lower"], table["upper"], color=style["color"], linewidth=1.3)  # type: ignore[arg-type]
+    axes.plot(table[value], rows, "o", markersize=4, **style)  # type: ignore[arg-type]
+
+
+def name_rows(axes: Axes, names: pd.Index | pd.Series) -> None:
+    """Label the rows from the top down."""
+    axes.set_yticks(range(len(names)), [label(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+@styled
+def efficiencies(bias: pd.DataFrame) -> Figure:
+    """Efficiencies with intervals by batch; of many taxa, an evenly spaced choice."""
+    order = np.log(bias["efficiency"]).groupby(bias["taxon"]).mean().sort_values(ascending=False)
+    taxa = order.index[np.unique(np.linspace(0, len(order) - 1, MOST_TAXA).round().astype(int))]
+    batches = bias["batch"].unique()[:MOST_BATCHES]
+    figure = Figure((6.8, 1.0 + len(taxa) * (0.17 + 0.06 * len(batches))))
+    axes = figure.subplots()
+    axes.axvline(1, color=GREY, linewidth=0.8)
+    for number, batch in enumerate(batches):
+        own = bias[bias["batch"] == batch].set_index("taxon").loc[taxa]
+        rows = np.arange(len(taxa)) + 0.7 * ((number + 0.5) / len(batches) - 0.5)
+        ranges(axes, own, "efficiency", rows, color=PALETTE[number], label=label(batch))
+    name_rows(axes, taxa)
+    log_axis(axes)
+    axes.set_xlabel("efficiency (geometric mean 1)")
+    if len(batches) > 1:
+        axes.legend(loc="lower right", title="batch")
+    return figure
+
+
+@styled
+def before_and_after(predictions: pd.DataFrame) -> Figure:
+    """Held-out controls' members against their labels, as ratios, raw and calibrated."""
+    held = predictions[predictions["nominal"] > 0]
+    taxa = held.groupby("taxon", observed=True)["nominal"].mean().nlargest(MOST_TAXA).index
+    held = held[held["taxon"].isin(taxa)]
+    rows = taxa.get_indexer(held["taxon"]) + np.resize(np.linspace(-0.2, 0.2, 7), len(held))
+    figure = Figure((6.8, 1.1 + 0.24 * len(taxa)))
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    sides = (("observed", "As sequenced", GREY), ("estimate", "Calibrated, held out", BLUE))
+    for axes, (column, title, colour) in zip(panels, sides, strict=True):
+        ratio = (held[column] / held["nominal"]).clip(lower=0.01)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.plot(ratio, rows, "o", markersize=3.5, alpha=0.7, color=colour, markeredgewidth=0)
+        axes.set(title=title, xlabel="share / nominal share")
+    name_rows(panels[0], taxa)
+    panels[1].tick_params(axis="y", length=0)
+    log_axis(panels[0])
+    return figure
+
+
+@styled
+def one_sample(rows: pd.DataFrame) -> Figure:
+    """A sample's abundant taxa, raw and calibrated; and the same within the measured taxa."""
+    measured = rows[rows["status"] == "measured"]
+    panel = measured.assign(observed=measured["observed"] / measured["observed"].sum())
+    panel = panel.assign(**{end: panel[f"panel_{end}"] for end in ("estimate", "lower", "upper")})
+    views = [(panel, "Within the measured taxa")]
+    if len(measured) < len(rows):
+        views.append((rows, "Of the whole sample"))
+    views = [(table.nlargest(12, "estimate"), title) for table, title in views]
+    heights = [len(table) + 1 for table, _ in views]
+    figure = Figure((6.8, 0.6 * len(views) + 0.2 * sum(heights) + 0.3))
+    panels = figure.subplots(len(views), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (table, title) in zip(panels, views, strict=True):
+        places = np.arange(len(table))
+        for status, colour in (("measured", BLUE), ("unmeasured", PALETTE[1])):
+            if (own := (table["status"] == status).to_numpy()).any():
+                ranges(axes, table[own], "estimate", places[own], color=colour, label=status)
+        axes.plot(table["observed"], places, "x", color="black", markersize=4.5, label="as sequenced")
+        name_rows(axes, table["taxon"])
+        axes.set(title=title, xlim=(0, None))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+@styled
+def measured_share(samples: pd.DataFrame) -> Figure:
+    """How much of each sample the controls speak for."""
+    figure = Figure((6.8, 2.0))
+    axes = figure.subplots()
+    axes.hist(samples["measured_share"].dropna(), np.linspace(0, 1, 41), color=BLUE)  # type: ignore[arg-type]
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params(axis="y", integer=True)
+    axes.set(xlabel="measured taxa, as a share of the sample", ylabel="samples", xlim=(0, 1))
+    return figure
+
+
+@styled
+def contamination(samples: pd.DataFrame) -> Figure:
+    """Each sample's estimated share of reagent reads, against its biomass where that is known."""
+    figure = Figure((6.8, 2.6))
+    axes = figure.subplots()
+    percent, known = 100 * samples["reagent_share"].clip(lower=1e-4), samples["biomass"].notna().any()
+    if known:
+        batches = samples["batch"].unique()
+        for batch in batches if len(batches) <= MOST_BATCHES else [None]:
+            own = (samples["batch"] == batch) | (batch is None)
+            axes.plot(samples["biomass"][own], percent[own], "o", markersize=3.5, label=label(batch))
+        log_axis(axes)
+        if 1 < len(batches) <= MOST_BATCHES:
+            axes.legend(title="batch")
+    else:
+        axes.plot(np.sort(percent), "o", markersize=3.5)
+    log_axis(axes, "y")
+    axes.set(xlabel="biomass" if known else "samples, in order", ylabel="reagent reads (%)")
+    return figure
+
+
+@styled
+def control_chart(chart: pd.DataFrame) -> Figure:
+    """Each control's efficiencies over the runs, with limits of three times the noise."""
+    chart = chart.sort_values("batch", kind="stable")
+    batch = chart.groupby("sample", sort=False)["batch"].first()
+    taxa = chart.groupby("taxon")["departure"].std().nlargest(12).index.sort_values()
+    columns = min(len(taxa), 4 if len(taxa) > 6 else 3)
+    n_rows = -(-len(taxa) // columns)
+    figure = Figure((6.8, 0.6 + 1.2 * n_rows))
+    panels = figure.subplots(n_rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    starts = np.flatnonzero(batch != batch.shift())
+    for axes, taxon in zip(panels, taxa, strict=False):
+        own = chart[chart["taxon"] == taxon]
+        places, limit = batch.index.get_indexer(own["sample"]), 3 * own["sd"].median()
+        axes.axhspan(-limit, limit, color=GREY, alpha=0.15, linewidth=0)
+        for start in starts[1 : 4 * MOST_BATCHES]:
+            axes.axvline(start - 0.5, color=GREY, linewidth=0.5)
+        colours = np.where(own["departure"].abs() > 3 * own["sd"], RED, BLUE)
+        axes.scatter(places, own["departure"], 9, colours)
+        axes.set_title(label(taxon, 22), fontsize=8)
+    for axes in panels[len(taxa) :]:
+        axes.set_visible(False)
+    middles = (starts + np.r_[starts[1:], len(batch)] - 1) / 2
+    step = -(-len(starts) // 3)
+    panels[0].set_xticks(middles[::step], [label(name, 7) for name in batch.iloc[starts[::step]]])
+    figure.supylabel("log efficiency less the common one", fontsize=9)
+    figure.supxlabel("controls, by batch", fontsize=9)
+    return figure
+
+
+@styled
+def bias_and_noise(batches: pd.DataFrame) -> Figure:
+    """Two rankings of protocols or runs, with intervals."""
+    batches = batches.sort_values("noise", kind="stable").head(MOST_TAXA)
+    figure = Figure((6.8, 1.0 + 0.25 * len(batches)))
+    panels = figure.subplots(1, 2, sharey=True)
+    titles = {"bias": "Bias: calibration removes it", "noise": "Noise: it remains"}
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
+        ends = batches.rename(columns={f"{name}_lower": "lower", f"{name}_upper": "upper"})
+        ranges(axes, ends, name, np.arange(len(ends)), color=BLUE)
+        name_rows(axes, batches["batch"])
+        axes.set(title=title, xlabel="log-scale s.d.", xlim=(0, None))
+    return figure

@@ -1,0 +1,34 @@
+"""Held-out validation, as a section of the plate's report or as a page of its own."""
+
+from biascal.plots.plate import before_and_after
+from biascal.report.page import Page
+from biascal.workflows.validate import Validation
+
+
+def validation_page(checked: Validation) -> str:
+    """The report of `validate`."""
+    page = Page("Validation")
+    page.text(" ".join(checked.findings[:2]), "pass" if checked.sound else "fail")
+    page.bullets([*checked.findings[2:], checked.result.guarantee, *checked.result.notices])
+    add_validation(page, checked)
+    page.heading("The least accurate controls")
+    ours = checked.held_out[checked.held_out["method"] == checked.validation["method"][0]]
+    page.table(ours.sort_values("l1", ascending=False).iloc[:, 1:], 15, "held_out.csv")
+    return page.html()
+
+
+def add_validation(page: Page, checked: Validation) -> None:
+    """The table and the figure."""
+    page.text(
+        "The saved calibration predicted these controls, and nothing was fitted to them."
+        if checked.result.given.saved
+        else "Each control was predicted by a fit that had not seen it. Controls of one "
+        "composition are held out together, unless there is no other."
+    )
+    page.table(checked.validation.rename(columns=lambda name: name.replace("_", " ")))
+    page.text(
+        "A control is contained if all its taxa are. Width is the mean over the members. L1 error "
+        "runs from 0 to 2. The uncalibrated intervals allow for counting error alone.",
+        "aside",
+    )
+    page.figure(before_and_after(checked.predictions), "Each point is one member in one control.")

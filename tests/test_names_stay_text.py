@@ -1,0 +1,82 @@
+"""Names that HTML, Markdown, Matplotlib or a spreadsheet would interpret come out as typed."""
+
+import csv
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from biascal.cli import main
+from biascal.io.load import load_experiment, read_sheet
+
+TAXA = ["<script>alert(1)</script>", "=1+1", "$x_1$", 'it\'s "q"', "{0} {a}", r"$\no$ *b* `c`"]
+SAMPLES = [f"{name} #{copy}" for copy in (1, 2) for name in TAXA]
+LEVELS = ["=2+2 <img src=x>", r"$\no_1$ {b}"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.made_by_names = "", []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        if ("src", "x") in attrs:
+            self.made_by_names.append(tag)
+
+    def handle_data(self, data):
+        if self.lasttag == "script" and data == "alert(1)":
+            self.made_by_names.append("script")
+        self.text += data
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(1)
+    index = pd.Index(SAMPLES, name="sample")
+    pd.DataFrame(rng.integers(500, 900, (12, 6)), index, TAXA).to_csv("counts.csv")
+    pd.DataFrame(1, index[:4], TAXA).to_csv("nominal.csv")
+    sheet = {"Protocol": LEVELS * 6, "Specimen": np.repeat(TAXA[:3], 4)}
+    pd.DataFrame(sheet, index).to_csv("sheet.csv")
+    return tmp_path / "results"
+
+
+def check_outputs(folder, shown):
+    for path in folder.glob("*.csv"):
+        with path.open(encoding="utf-8", newline="") as file:
+            assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
+    page = Page(folder / "report.html")
+    assert not page.made_by_names
+    assert [name for name in shown if name not in page.text] == []
+
+
+def column(path, name):
+    return set(pd.read_csv(path)[name].str.removeprefix("'"))
+
+
+def test_through_calibrate(files):
+    flags = ["counts.csv", "--samples", "sheet.csv", "--batch", "Protocol"]
+    assert main(["calibrate", *flags, "--nominal", "nominal.csv"]) == 0
+    check_outputs(files, TAXA + LEVELS)
+    assert column(files / "calibrated.csv", "taxon") == set(TAXA)
+    assert column(files / "calibrated.csv", "sample") == set(SAMPLES[4:])
+    assert column(files / "bias.csv", "batch") == set(LEVELS)
+    assert list(read_sheet(files / "controls.csv").index) == SAMPLES[:4]
+
+    again = load_experiment("counts.csv", nominal="nominal.csv", name_map=files / "matches.csv")
+    assert again.matches["evidence"].tolist() == ["name map"] * 6
+    assert (
+        main(["calibrate", *flags, "--calibration", str(files / "calibration.json"), "-o", "b"])
+        == 0
+    )
+    assert column("b/calibrated.csv", "taxon") == set(TAXA)
+
+
+def test_through_compare(files):
+    flags = ["--samples", "sheet.csv", "--formula", "0 + Specimen + Protocol"]
+    assert main(["compare", "counts.csv", *flags, "--harmonise", "Protocol"]) == 0
+    check_outputs(files, LEVELS)  # the taxa are in a figure, which `$\no$` as a formula would break
+    assert column(files / "coefficients.csv", "taxon") == set(TAXA)
+    assert f"Protocol{LEVELS[0]}" in column(files / "coefficients.csv", "term")
