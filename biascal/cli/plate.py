@@ -52,7 +52,9 @@ def plate_options(args: argparse.Namespace) -> "PlateOptions":
             raise InputError("--example brings its own tables. Leave it out, or leave out yours.")
         vars(args).update({k: v for k, v in example_plate().items() if getattr(args, k) is None})
     if not args.counts:
-        raise InputError(f"{args.command} needs a COUNTS file. To try it without one, give --example.")
+        raise InputError(
+            f"{args.command} needs a COUNTS file. To try it without one, give --example."
+        )
     return cast(PlateOptions, {key: getattr(args, key) for key in PlateOptions.__annotations__})
 
 

@@ -41,13 +41,17 @@ def analyse(groups: Groups, log_efficiency: Array, seed: int) -> Analysis:
     """The same `seed` gives the same permutations, so that draws differ by efficiencies alone."""
     shares = closure(groups.reads / np.exp(log_efficiency))
     logs = np.log(groups.reads + groups.pseudocount) - log_efficiency
-    per_sample = np.array([measures.shannon(shares), measures.simpson(shares), shares.argmax(axis=1)])
+    per_sample = np.array(
+        [measures.shannon(shares), measures.simpson(shares), shares.argmax(axis=1)]
+    )
     members = [np.flatnonzero(groups.group == number) for number in range(groups.group.max() + 1)]
     findings, flipping, rng = [], [], np.random.default_rng(seed)
     for other in members[1:]:
         rows = np.r_[members[0], other]
         second = groups.group[rows] > 0
-        few = np.concatenate([rng.permutation(each)[:MOST_IN_DISTANCES] for each in (members[0], other)])
+        few = np.concatenate(
+            [rng.permutation(each)[:MOST_IN_DISTANCES] for each in (members[0], other)]
+        )
         labels = measures.shuffled_groups(groups.group[few] > 0, rng)
         parts = [
             measures.mean_difference(per_sample[:2, rows].T, second),

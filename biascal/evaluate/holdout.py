@@ -9,12 +9,11 @@ from scipy.special import bdtr
 from biascal.bounds.kl import share_intervals
 from biascal.evaluate.folds import ALWAYS_TRAINS, balanced_folds
 from biascal.evaluate.scores import covered
-from biascal.models.base import Prediction
+from biascal.models.base import Controls, Prediction
 from biascal.models.default.fit import Plate
 from biascal.models.default.libraries import Libraries
 from biascal.models.methods import Fitted, Settings, fit_method, screen
 from biascal.models.one_control import calibrators
-from biascal.models.base import Controls
 from biascal.parallel import run_tasks
 from biascal.simplex import Array, closure, l1_distance
 
@@ -44,7 +43,9 @@ def composition_folds(plate: Plate, method: str) -> Array:
     elif method == "one-control":  # it has nothing to fit without its calibrators
         members = plate.nominal.any(axis=0)
         reads, nominal = plate.controls.reads[:, members], plate.nominal[:, members]
-        held = ~np.isin(groups, groups[calibrators(Controls(reads, nominal, plate.batch_rows()[1]))])
+        held = ~np.isin(
+            groups, groups[calibrators(Controls(reads, nominal, plate.batch_rows()[1]))]
+        )
     folds = np.full(len(groups), ALWAYS_TRAINS)
     folds[held] = balanced_folds(groups[held, None], MOST_FOLDS)
     return folds
@@ -80,11 +81,13 @@ def uncalibrated(controls: Libraries, known: Array, level: float) -> Prediction:
 
 def judge(prediction: Prediction, nominal: Array) -> Judged:
     """Compare with the labels, over the taxa that were predicted."""
-    known, empty = ~np.isnan(prediction.estimate), np.isnan(prediction.lower).all(axis=1)
+    known, empty = ~np.isnan(prediction.estimate), np.asarray(np.isnan(prediction.lower).all(1))
     truth, members = closure(nominal * known), known & nominal.any(axis=0)
     inside = (covered(prediction, truth) | ~known).all(axis=1) & ~empty & known.any(axis=1)
     with np.errstate(invalid="ignore"):
-        width = (prediction.upper - prediction.lower).sum(axis=1, where=members) / members.sum(axis=1)
+        width = (prediction.upper - prediction.lower).sum(axis=1, where=members) / members.sum(
+            axis=1
+        )
     return Judged(inside, width, l1_distance(np.nan_to_num(prediction.estimate), truth), empty)
 
 

@@ -44,7 +44,7 @@ def aitchison(logs: Array) -> Array:
 
 
 def mean_difference(values: Array, second: Array, influence: Array | None = None) -> Finding:
-    """Welch's test, on `values` or on each sample's `influence` on a statistic that is not a mean."""
+    """Welch's test, on `values` or on the samples' `influence` on a statistic of them."""
     effect = values[second].mean(axis=0) - values[~second].mean(axis=0)
     groups = [(values if influence is None else influence)[rows] for rows in (second, ~second)]
     if min(map(len, groups)) < 2:
@@ -64,7 +64,9 @@ def share_changes(logs: Array, second: Array) -> Finding:
 
 def ratio_changes(logs: Array, second: Array, reference: int | None) -> Finding:
     """Log fold changes of ratios to a taxon, or to the geometric mean of all taxa."""
-    return mean_difference(centre(logs) if reference is None else logs - logs[:, [reference]], second)
+    return mean_difference(
+        centre(logs) if reference is None else logs - logs[:, [reference]], second
+    )
 
 
 def shuffled_groups(second: Array, rng: np.random.Generator) -> Array:
@@ -78,8 +80,9 @@ def separation(distances: Array, labels: Array) -> Finding:
     effect = distances[np.ix_(second, ~second)].mean()
     if min(second.sum(), (~second).sum()) < 2:
         return Finding(effect, np.asarray(np.nan))
-    within = sum(((rows @ squares) * rows).sum(axis=1) / rows[0].sum() for rows in (labels, ~labels))
-    return Finding(effect, np.mean(within <= within[0] * (1 + 1e-9)))
+    parts = [((rows @ squares) * rows).sum(axis=1) / rows[0].sum() for rows in (labels, ~labels)]
+    within = parts[0] + parts[1]
+    return Finding(effect, (within <= within[0] * (1 + 1e-9)).mean())
 
 
 def flipping_bias(first: Array, second: Array) -> Array:

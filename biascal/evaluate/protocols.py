@@ -25,7 +25,9 @@ class Quality(NamedTuple):
     noise_upper: float
 
 
-def protocol_quality(readings: Readings, rows: Array, level: float, rng: np.random.Generator) -> Quality:
+def protocol_quality(
+    readings: Readings, rows: Array, level: float, rng: np.random.Generator
+) -> Quality:
     """From the controls in `rows` alone, with no pooling over batches."""
     own = Readings(readings.logs[rows], readings.weight[rows])
     held, tails = (own.weight > 0).any(axis=0), np.array([1 - level, 1 + level]) / 2
@@ -34,10 +36,11 @@ def protocol_quality(readings: Readings, rows: Array, level: float, rng: np.rand
     logs, covariance = readings.mean(rows)
     root = np.linalg.cholesky(covariance[np.ix_(held, held)])
     errors = centre(rng.standard_normal((_DRAWS, held.sum())) @ root.T)
-    bias = np.std(logs[held], ddof=1)
+    bias = float(np.std(logs[held], ddof=1))
     # Errors inflate a spread, so the draws are reflected about the estimate.
     ends = 2 * bias - np.quantile(np.std(logs[held] + errors, axis=1, ddof=1), tails[::-1])
-    return Quality(bias, *np.clip(ends, [0, bias], [bias, np.inf]), *_noise(own, logs, tails))
+    lower, upper = np.clip(ends, [0, bias], [bias, np.inf])
+    return Quality(bias, lower, upper, *_noise(own, logs, tails))
 
 
 def _noise(own: Readings, logs: Array, tails: Array) -> tuple[float, float, float]:

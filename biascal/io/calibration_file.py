@@ -58,7 +58,10 @@ class SavedCalibration:
         remedy = "Give --calibration the calibration.json of a run, unchanged."
         try:
             stored = json.loads(Path(path).read_bytes())
-            version, content = stored["format_version"], {f.name: stored.get(f.name) for f in fields(cls)}
+            version, content = (
+                stored["format_version"],
+                {f.name: stored.get(f.name) for f in fields(cls)},
+            )
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}. {remedy}") from None
         except (ValueError, KeyError, TypeError, RecursionError):
@@ -93,7 +96,9 @@ def _decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if dtype := {"f": float, "i": int, "b": bool}.get(value["type"]):
-        array = np.array(value["values"].split(), float).astype(dtype).reshape(value["shape"])
+        array: np.ndarray = (
+            np.array(value["values"].split(), float).astype(dtype).reshape(value["shape"])
+        )
         return array if array.ndim else array.item()
     (kind,) = (kind for kind in _CLASSES if kind.__name__ == value["type"])
     return kind(**{name: _decode(part) for name, part in value.items() if name != "type"})

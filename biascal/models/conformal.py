@@ -44,7 +44,7 @@ def fewest_scored(level: float) -> int:
 
 
 def split_controls(nominal: Array, level: float, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Rows to fit, and rows to score: one control of each of up to two thirds of the compositions."""
+    """Rows to fit, and rows to score: one from each of up to two thirds of the compositions."""
     order = rng.permutation(len(nominal))
     _, first, group = np.unique(nominal[order].round(9), True, True, axis=0)
     _check_enough(len(first) - 1, level, "with one kept for the fit, these controls give")

@@ -132,7 +132,9 @@ def fit_method(
     if settings.method == "conformal":
         columns = np.flatnonzero(plate.nominal[kept].any(axis=0))
         estimate = closure(amounts(default, plate.controls[scored])[:, columns])
-        other = ConformalFit(columns, conformity_scores(estimate, plate.nominal[scored][:, columns]))
+        other = ConformalFit(
+            columns, conformity_scores(estimate, plate.nominal[scored][:, columns])
+        )
     elif settings.from_manuscript:
         other = _fit_manuscript(plate, settings.method, rng)
     return Fitted(default, other), evidence._replace(controls=training)
@@ -149,7 +151,9 @@ def _fit_manuscript(plate: Plate, method: str, rng: np.random.Generator) -> Manu
     else:
         fit = fit_dm(controls) if method == "dm" else fit_contamination(controls)
     if not fit.converged:
-        raise FitError(f"The {method} fit did not converge. Add controls, or use the default method.")
+        raise FitError(
+            f"The {method} fit did not converge. Add controls, or use the default method."
+        )
     return ManuscriptFit(columns, batch_row, fit)
 
 

@@ -1,4 +1,4 @@
-"""A plate with known truth: mocks, blanks and samples, with or without the default's assumptions."""
+"""A plate with known truth: mocks, blanks and samples, under several laws of noise."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

@@ -1,5 +1,7 @@
 """Figures of a calibrated plate. Each shows a bounded number of taxa, whatever the table's size."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -22,10 +24,10 @@ def log_axis(axes: Axes, which: str = "x") -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def ranges(axes: Axes, table: pd.DataFrame, value: str, rows: np.ndarray, **style: object) -> None:
+def ranges(axes: Axes, table: pd.DataFrame, value: str, rows: np.ndarray, **style: Any) -> None:
     """Points with the table's lower and upper ends, one to a row."""
-    axes.hlines(rows, table["lower"], table["upper"], color=style["color"], linewidth=1.3)  # type: ignore[arg-type]
-    axes.plot(table[value], rows, "o", markersize=4, **style)  # type: ignore[arg-type]
+    axes.hlines(rows, table["lower"], table["upper"], color=style["color"], linewidth=1.3)
+    axes.plot(table[value], rows, "o", markersize=4, **style)
 
 
 def name_rows(axes: Axes, names: pd.Index | pd.Series) -> None:
@@ -95,7 +97,9 @@ def one_sample(rows: pd.DataFrame) -> Figure:
         for status, colour in (("measured", BLUE), ("unmeasured", PALETTE[1])):
             if (own := (table["status"] == status).to_numpy()).any():
                 ranges(axes, table[own], "estimate", places[own], color=colour, label=status)
-        axes.plot(table["observed"], places, "x", color="black", markersize=4.5, label="as sequenced")
+        axes.plot(
+            table["observed"], places, "x", color="black", markersize=4.5, label="as sequenced"
+        )
         name_rows(axes, table["taxon"])
         axes.set(title=title, xlim=(0, None))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -120,12 +124,17 @@ def contamination(samples: pd.DataFrame) -> Figure:
     """Each sample's estimated share of reagent reads, against its biomass where that is known."""
     figure = Figure((6.8, 2.6))
     axes = figure.subplots()
-    percent, known = 100 * samples["reagent_share"].clip(lower=1e-4), samples["biomass"].notna().any()
+    percent, known = (
+        100 * samples["reagent_share"].clip(lower=1e-4),
+        samples["biomass"].notna().any(),
+    )
     if known:
         batches = samples["batch"].unique()
         for batch in batches if len(batches) <= MOST_BATCHES else [None]:
             own = (samples["batch"] == batch) | (batch is None)
-            axes.plot(samples["biomass"][own], percent[own], "o", markersize=3.5, label=label(batch))
+            axes.plot(
+                samples["biomass"][own], percent[own], "o", markersize=3.5, label=label(batch)
+            )
         log_axis(axes)
         if 1 < len(batches) <= MOST_BATCHES:
             axes.legend(title="batch")

@@ -69,7 +69,9 @@ def _controls(page: Page, result: Calibrated) -> None:
     if result.controls.empty:
         return
     page.heading("Controls")
-    worst_first = result.controls.sort_values("verdict", key=lambda v: v.map(_SEVERITY), kind="stable")
+    worst_first = result.controls.sort_values(
+        "verdict", key=lambda v: v.map(_SEVERITY), kind="stable"
+    )
     page.table(worst_first[["sample", "role", "verdict", "reason"]], 15, "controls.csv")
     if (result.matches["member"] != result.matches["feature"]).any():
         page.heading("How members were matched", 3)
@@ -85,7 +87,9 @@ def _efficiencies(page: Page, result: Calibrated) -> None:
         f"The best detected of the measured taxa is read {span:.1f} times as well as the worst. "
         f"Calibrated results are shares of whatever {basis} counts, such as cells or 16S copies."
     )
-    partial = bias["taxon"].nunique() > plots.MOST_TAXA or bias["batch"].nunique() > plots.MOST_BATCHES
+    partial = (
+        bias["taxon"].nunique() > plots.MOST_TAXA or bias["batch"].nunique() > plots.MOST_BATCHES
+    )
     page.figure(
         plots.efficiencies(bias),
         f"Efficiencies with {100 * level:g}% intervals, for one taxon at a time."
@@ -100,7 +104,7 @@ def _samples(page: Page, result: Calibrated) -> None:
     typical = shares.sort_values(kind="stable").index[len(shares) // 2]
     page.figure(
         plots.one_sample(first[first["sample"] == typical]),
-        f"The abundant taxa of {typical}, a typical sample. Its intervals hold for all taxa at once.",
+        f"Abundant taxa of {typical}, a typical sample. The intervals are for all taxa at once.",
     )
     page.heading("Measured share")
     if len(result.fitted.panel) == len(result.given.taxa):
@@ -125,7 +129,14 @@ def _contaminants(page: Page, result: Calibrated) -> None:
     )
     if result.samples["reagent_share"].gt(0).any():
         page.figure(plots.contamination(result.samples), "Estimated reagent reads in each sample.")
-    shown = ("taxon", "source", "reagent_profile", "blanks_with_it", "mocks_with_it", "part_subtracted")
+    shown = (
+        "taxon",
+        "source",
+        "reagent_profile",
+        "blanks_with_it",
+        "mocks_with_it",
+        "part_subtracted",
+    )
     page.table(table.filter(shown).rename(columns=_words), 10, "contaminants.csv")
 
 
@@ -138,10 +149,18 @@ def _batches(page: Page, result: Calibrated) -> None:
     page.text(
         f"Drift is the range R over taxa of the change in log efficiency from "
         f"{'the saved calibration' if saved else 'the other batches'}, with model-based bounds. "
-        "Without a batch's own controls, drift could leave an L1 error of up to 2 tanh(R/4), given "
-        "here at the upper bound of R."
+        "Without a batch's own controls, drift could leave an L1 error of up to 2 tanh(R/4), "
+        "given here at the upper bound of R."
     )
-    shown = ["batch", "controls", "drift", "drift_lower", "drift_upper", "drift_l1_bound", "p_value"]
+    shown = [
+        "batch",
+        "controls",
+        "drift",
+        "drift_lower",
+        "drift_upper",
+        "drift_l1_bound",
+        "p_value",
+    ]
     page.table(table[shown].rename(columns=_words), whole="batches.csv")
     page.figure(
         plots.control_chart(result.control_chart),

@@ -19,7 +19,9 @@ def methods_text(result: Calibrated, checked: Validation | None) -> str:
     given, fit = result.given, result.fitted.default
     settings, saved = given.settings, result.calibration
     used = len(given.controls) if settings.from_manuscript else int(result.screening.kept.sum())
-    source = "a saved calibration" if given.saved else f"{used} mock-community control{'s'[: used > 1]}"
+    source = (
+        "a saved calibration" if given.saved else f"{used} mock-community control{'s'[: used > 1]}"
+    )
     sentences = [
         f"Taxonomic bias was corrected with biascal {__version__} under the multiplicative model "
         "of McLaren, Willis and Callahan (2019, eLife 8:e46923).",
@@ -31,7 +33,9 @@ def methods_text(result: Calibrated, checked: Validation | None) -> str:
     if not given.saved and (dropped := len(given.experiment.nominal) - used):
         sentences.append(f"Checks of the controls excluded {dropped} more.")
     if not result.fitted.other:
-        error = f"to have a log-scale error of {fit.nominal_error:g}" if fit.nominal_error else "exact"
+        error = (
+            f"to have a log-scale error of {fit.nominal_error:g}" if fit.nominal_error else "exact"
+        )
         sentences.append(f"The nominal compositions were assumed {error}.")
         if fit.efficiencies.noise.replicate_df < 1:
             sentences.append("Without replicate controls, the noise between samples was assumed.")
@@ -47,13 +51,13 @@ def methods_text(result: Calibrated, checked: Validation | None) -> str:
         )
     kind = "a sensitivity envelope" if settings.method == "dm-envelope" else "model-based"
     sentences.append(
-        f"Intervals are {kind}, at the {100 * settings.level:g}% level for all taxa of a sample at once."
+        f"The {100 * settings.level:g}% intervals are {kind}, for all taxa of a sample at once."
     )
     if checked:
         ours, raw = checked.validation.iloc[0], checked.validation.iloc[1]
         sentences.append(
-            f"They contained the nominal composition in {ours['contained']} of {ours['n']} held-out "
-            f"controls (mean width {ours['mean_width']:.3f}); the median L1 error was "
+            f"They contained the nominal composition in {ours['contained']} of {ours['n']} "
+            f"held-out controls (mean width {ours['mean_width']:.3f}); the median L1 error was "
             f"{ours['median_l1']:.3f}, against {raw['median_l1']:.3f} uncalibrated."
         )
     return " ".join(sentences)

@@ -64,7 +64,7 @@ def calibrate_plate(given: PlateInput, refuse_transfer: bool = True) -> Calibrat
         raise InputError(
             "No control passed its checks:\n"
             + "".join(f"  {row.sample!r}: {row.reason}\n" for row in failed.itertuples())
-            + "Check their ids and compositions. If they are mocks added to samples, give --spike-in."
+            + "Check their ids and compositions. For mocks added to samples, give --spike-in."
         )
     if given.saved:
         result = Calibrated(given, screening, given.saved_fit(), None, given.saved)

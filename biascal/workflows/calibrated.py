@@ -55,7 +55,9 @@ class Calibrated:
                 **vars(whole),
                 taxon_lower=taxon.lower,
                 taxon_upper=taxon.upper,
-                **dict(zip(("panel_estimate", "panel_lower", "panel_upper"), in_panel, strict=True)),
+                **dict(
+                    zip(("panel_estimate", "panel_lower", "panel_upper"), in_panel, strict=True)
+                ),
             )
 
     @cached_property
@@ -78,7 +80,9 @@ class Calibrated:
                 "biomass": samples.biomass,
                 "measured_share": self.wide.to_numpy()[:, panel].sum(axis=1),
                 "observed_measured_share": samples.reads[:, panel].sum(axis=1) / depth,
-                "reagent_share": np.nan if given.settings.from_manuscript else self._each(reagent_share),
+                "reagent_share": np.nan
+                if given.settings.from_manuscript
+                else self._each(reagent_share),
             }
         )
 
@@ -150,7 +154,9 @@ class Calibrated:
 
     def ratios(self, reference: str) -> pd.DataFrame:
         """Each taxon over the `reference` taxon, in each sample."""
-        return pd.concat(contrasts.ratio_parts(self.given, self.fitted, reference), ignore_index=True)
+        return pd.concat(
+            contrasts.ratio_parts(self.given, self.fitted, reference), ignore_index=True
+        )
 
     def absolute(
         self, amount: str | float, spike: str | None = None, error: float = AMOUNT_ERROR
@@ -161,7 +167,9 @@ class Calibrated:
         `error` is its log-scale s.d.
         """
         measured = contrasts.Amount(amount, spike, error)
-        return pd.concat(contrasts.amount_parts(self.given, self.fitted, measured), ignore_index=True)
+        return pd.concat(
+            contrasts.amount_parts(self.given, self.fitted, measured), ignore_index=True
+        )
 
     def fold_changes(
         self,
@@ -171,7 +179,9 @@ class Calibrated:
         amount: contrasts.Amount | None = None,
     ) -> pd.DataFrame:
         """Sample `second` over `first`: of shares, of ratios to `reference`, and of amounts."""
-        return contrasts.fold_change_table(self.given, self.fitted, (first, second), reference, amount)
+        return contrasts.fold_change_table(
+            self.given, self.fitted, (first, second), reference, amount
+        )
 
     def _each(self, compute: Callable[[Libraries], Array]) -> Array:
         return np.concatenate([compute(samples) for _, samples in chunks(self.given)])

@@ -49,9 +49,15 @@ def amount_parts(given: PlateInput, fitted: Fitted, amount: Amount) -> Iterator[
     spike = None if amount.spike is None else given.taxon(amount.spike, "--spike")
     known = _amounts(given, amount)
     for ids, samples in chunks(given):
-        unit = fitted.bands(samples, level).taxon if spike is None else ratios(fit, samples, spike, level)
+        unit = (
+            fitted.bands(samples, level).taxon
+            if spike is None
+            else ratios(fit, samples, spike, level)
+        )
         found = times(unit, known[ids].to_numpy()[:, None], amount.error, level)
-        yield long_table(ids, given.taxa, status=np.tile(_status(fit, spike), len(ids)), **vars(found))
+        yield long_table(
+            ids, given.taxa, status=np.tile(_status(fit, spike), len(ids)), **vars(found)
+        )
 
 
 def fold_change_table(

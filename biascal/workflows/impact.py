@@ -74,7 +74,7 @@ def impact_on_plate(given: PlateInput, group: str, ratio_to: str | None = None) 
     """`impact` for a plate that has been read."""
     labels, names, notices = _groups(given, group)
     samples = given.plate.samples[given.samples.get_indexer(labels.index)]
-    seen = samples.reads.any(axis=0)
+    seen = samples.reads.sum(axis=0) > 0
     reference = None if ratio_to is None else given.taxon(ratio_to, "--ratio-to")
     if reference is not None and not seen[reference]:
         raise InputError(f"--ratio-to: {ratio_to!r} has no reads in these samples. Choose another.")
@@ -101,7 +101,9 @@ def impact_on_plate(given: PlateInput, group: str, ratio_to: str | None = None) 
 
     taxa, tables = given.taxa[seen], []
     for number, name in enumerate(names[1:]):
-        table = judge_conclusions(before.findings[number], [a.findings[number] for a in after], level)
+        table = judge_conclusions(
+            before.findings[number], [a.findings[number] for a in after], level
+        )
         rows = [(measure, "") for measure in GLOBAL_MEASURES]
         rows += [(measure, taxon) for measure in ("share", "ratio") for taxon in taxa]
         table = pd.concat([pd.DataFrame(rows, columns=["measure", "taxon"]), table], axis=1)

@@ -19,7 +19,9 @@ _BATCH_COLUMNS = (
 )
 
 
-def verdict_table(given: PlateInput, screening: Screening, evidence: Evidence | None) -> pd.DataFrame:
+def verdict_table(
+    given: PlateInput, screening: Screening, evidence: Evidence | None
+) -> pd.DataFrame:
     """Sample, verdict, reason and role of every control and blank."""
     donors = given.controls.append(given.samples)
 
@@ -50,7 +52,9 @@ def verdict_table(given: PlateInput, screening: Screening, evidence: Evidence | 
 _EMPTY_BLANK = ("warn", "Empty blank: skipped.", "blank")
 
 
-def contaminant_table(given: PlateInput, fit: DefaultFit, evidence: Evidence | None) -> pd.DataFrame:
+def contaminant_table(
+    given: PlateInput, fit: DefaultFit, evidence: Evidence | None
+) -> pd.DataFrame:
     """Each taxon found where it should not be, its likely source, and the evidence."""
     background, reagents = fit.background, fit.background.reagents
     table = pd.DataFrame({"taxon": given.taxa, "source": ""})
@@ -64,6 +68,8 @@ def contaminant_table(given: PlateInput, fit: DefaultFit, evidence: Evidence | N
         correlation = evidence.biomass_correlation
         table["biomass_correlation"] = correlation if correlation.any() else np.nan
     table.loc[table["reagent_profile"] > 0, "source"] = "reagent"
+    if reagents:
+        table.loc[reagents.refuted, "source"] = "in blanks, but not at that rate in samples"
     table.loc[background.variant > 0, "source"] = "comes with the mock"
 
     samples = given.plate.samples.spaced(500)
@@ -76,7 +82,9 @@ def contaminant_table(given: PlateInput, fit: DefaultFit, evidence: Evidence | N
     return table.sort_values("reagent_profile", ascending=False, kind="stable", ignore_index=True)
 
 
-def control_readings(given: PlateInput, fit: DefaultFit, screening: Screening) -> tuple[pd.Series, Readings]:
+def control_readings(
+    given: PlateInput, fit: DefaultFit, screening: Screening
+) -> tuple[pd.Series, Readings]:
     """The batch of each control that passed, and what those say about the measured taxa."""
     plate, kept = given.plate, screening.kept
     found = readings(fit, plate.controls[kept], plate.nominal[kept], screening.used[kept])

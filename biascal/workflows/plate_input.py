@@ -74,7 +74,9 @@ class PlateInput:
     def taxon(self, name: str, flag: str) -> int:
         """The column of a taxon that the user named."""
         if not (found := locate([name], list(self.taxa))):
-            raise InputError(f"{flag}: no taxon is called {name!r}. There are {listing(self.taxa)}.")
+            raise InputError(
+                f"{flag}: no taxon is called {name!r}. There are {listing(self.taxa)}."
+            )
         return int(self.taxa.get_loc(found[name]))
 
 
@@ -126,13 +128,25 @@ def arrange(
     roles = [role & has_reads for role in (is_control, is_blank, ~is_control & ~is_blank)]
     controls, blank_ids, samples = (ids[role] for role in roles)
     known = nominal.loc[controls].to_numpy(float).reshape(len(controls), table.shape[1])
-    plate = Plate(everything[roles[0]], known, everything[roles[1]], everything[roles[2]], len(batches))
+    plate = Plate(
+        everything[roles[0]], known, everything[roles[1]], everything[roles[2]], len(batches)
+    )
     notices = experiment.notices
     if not has_reads.all():
         notices += (f"These libraries have no reads and were skipped: {listing(ids[~has_reads])}.",)
     empty = ids[(is_control | is_blank) & ~has_reads]
     return PlateInput(
-        experiment, plate, controls, blank_ids, samples, empty, batches, settings, saved, options, notices
+        experiment,
+        plate,
+        controls,
+        blank_ids,
+        samples,
+        empty,
+        batches,
+        settings,
+        saved,
+        options,
+        notices,
     )
 
 

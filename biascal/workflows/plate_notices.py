@@ -56,7 +56,7 @@ def _manuscript_notices(given: PlateInput, method: ManuscriptFit) -> Iterator[st
         yield "This method takes the nominal values as exact; --nominal-error does not enter it."
     if isinstance(fit := method.fit, ContaminatedFit):
         if fit.rank < fit.full_rank:
-            yield "These controls cannot tell contamination from efficiency: the fit is one of many."
+            yield "These controls cannot tell contamination from efficiency: many fits agree."
         if fit.at_bound:
             yield "A parameter of the fit lies at its bound."
 
@@ -68,7 +68,7 @@ def _default_notices(given: PlateInput, fitted: Fitted) -> Iterator[str]:
     elif fit.efficiencies.noise.replicate_df < priors.NOISE_DF:
         yield (
             "With no or few replicate controls in a batch the noise is assumed, not measured: a "
-            f"log-scale s.d. of about {priors.NOISE}, with room for 0.3. Replicates would measure it."
+            f"log-scale s.d. of about {priors.NOISE}, with room for 0.3. Add replicates."
         )
     if not fitted.other:
         error = f"a log-scale error of {fit.nominal_error:g}, which replicates do not reduce"

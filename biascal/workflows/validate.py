@@ -73,7 +73,7 @@ def validate_result(result: Calibrated) -> Validation:
             predicted = holdout.held_out(plate, folds, settings, given.rng())
     plate, ids = plate.with_controls(folds != ALWAYS_TRAINS), ids[folds != ALWAYS_TRAINS]
 
-    members = plate.nominal.any(axis=0)
+    members = plate.nominal.sum(axis=0) > 0
     raw = holdout.uncalibrated(plate.controls, members | (not settings.spike_in), settings.level)
     labels = {"sample": ids, "batch": given.experiment.batch[ids].to_numpy()}
     each = pd.concat(
@@ -90,11 +90,15 @@ def validate_result(result: Calibrated) -> Validation:
     )
     cells = {"nominal": plate.nominal, "observed": raw.estimate, **vars(predicted)}
     cells = {name: values[:, members] for name, values in cells.items()}
-    findings, sound = _findings(result, table, holdout.composition_groups(plate.nominal).any())
-    return Validation(table, each, long_table(ids, given.taxa[members], **cells), findings, sound, result)
+    findings, sound = _findings(result, table, holdout.composition_groups(plate.nominal).max() > 0)
+    return Validation(
+        table, each, long_table(ids, given.taxa[members], **cells), findings, sound, result
+    )
 
 
-def _findings(result: Calibrated, table: pd.DataFrame, varied: bool) -> tuple[tuple[str, ...], bool]:
+def _findings(
+    result: Calibrated, table: pd.DataFrame, varied: bool
+) -> tuple[tuple[str, ...], bool]:
     ours, raw = table.iloc[0], table.iloc[1]
     level, saved = result.given.settings.level, result.given.saved
     helps = ours["median_l1"] < _HELPS_BELOW * raw["median_l1"]
@@ -113,6 +117,10 @@ def _findings(result: Calibrated, table: pd.DataFrame, varied: bool) -> tuple[tu
             "The controls repeat a single composition, so this tests only repeatability: not "
             "whether the correction holds for other compositions, nor the nominal values."
         )
-    if left_out := int((~result.screening.kept).sum() * (not result.given.settings.from_manuscript)):
-        findings.append(f"Not scored, because they failed their checks: {left_out} of the controls.")
+    if left_out := int(
+        (~result.screening.kept).sum() * (not result.given.settings.from_manuscript)
+    ):
+        findings.append(
+            f"Not scored, because they failed their checks: {left_out} of the controls."
+        )
     return tuple(findings), bool(helps and holds and not len(refused))

@@ -6,7 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from biascal.models.default import priors
-from biascal.models.default.blanks import Separated, biomass_correlation, separate_blanks, separate_mocks
+from biascal.models.default.blanks import (
+    Separated,
+    biomass_correlation,
+    separate_blanks,
+    separate_mocks,
+)
 from biascal.models.default.critical import count_limits, normal_critical
 from biascal.models.default.libraries import Libraries
 from biascal.models.default.reagents import Reagents, fit_reagents
@@ -104,7 +109,7 @@ class Background:
         most = self._member_reads(samples) * self.most_variant
         if self.reagents:
             reagents = self.reagents
-            expected, level = reagents.reads(samples)
+            expected, level = reagents.reads(samples, generous=True)
             least = np.minimum(expected, seen) / reagents.burst**2
             most += np.minimum(expected * reagents.burst, (1 + reagents.novel) * level)
             # Of the many taxa that could be an unlisted contaminant, few are members.
@@ -118,7 +123,8 @@ class Background:
         reagents, known = self.reagents, index >= 0
         if reagents:
             profile = reagents.profile[:, index] * known
-            reagents = replace(reagents, profile=profile, also_real=reagents.also_real[index])
+            also_real, refuted = reagents.also_real[index], reagents.refuted[index] & known
+            reagents = replace(reagents, profile=profile, also_real=also_real, refuted=refuted)
         own = (part[index] * known for part in (self.in_mocks, self.variant, self.most_variant))
         return type(self)(self.strays.for_taxa(index), reagents, *own)
 
@@ -135,7 +141,7 @@ def fit_background(
     spike_in: bool,
 ) -> tuple[Background, Evidence]:
     """Learn from the controls and blanks; `samples` show only what could have leaked."""
-    in_mocks = nominal.any(axis=0)
+    in_mocks = nominal.sum(axis=0) > 0
     foreign = ~in_mocks & (not spike_in)
     plate = controls + samples.spaced(_PLATE_LIBRARIES)
     pool = closure(plate.reads).mean(axis=0)
@@ -160,7 +166,7 @@ def fit_background(
         drowned = expected.sum(axis=1, keepdims=True) / controls.depth
         clear = (expected < 1) & (drowned <= max(_CONTAMINATED, drowned.min()))
     else:
-        of_mocks = Separated(0 * of_mocks.reagent, sum(of_mocks))
+        of_mocks = Separated(0 * of_mocks.reagent, np.add(*of_mocks))
     variants = stand_apart(np.where(foreign, unexplained, controls.reads), absent, pool)
     strays = fit_strays(controls.reads, absent & ~variants & clear, pool)
     ratio = variants * controls.reads / controls.reads[:, in_mocks].sum(axis=1, keepdims=True)

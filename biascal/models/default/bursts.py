@@ -31,9 +31,7 @@ class Bursts:
 def fit_bursts(seen: Array, expected: Array) -> Bursts:
     """The predictive law from cells that hold only unwanted reads; the prior if there are none."""
     # Most cells are zeros with much the same expectation, so like cells are counted together.
-    cells, repeats = np.unique(
-        seen.round() + 1j * np.log(expected).round(1), return_counts=True
-    )
+    cells, repeats = np.unique(seen.round() + 1j * np.log(expected).round(1), return_counts=True)
     reads, log_median = cells.real, cells.imag + _LOG_MEDIAN[:, None]
     log_likelihood = np.empty((len(priors.TAIL_SCALES), len(_LOG_MEDIAN)))
     for row, scale in enumerate(priors.TAIL_SCALES):

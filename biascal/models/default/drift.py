@@ -95,7 +95,9 @@ def _drift(difference: Array, covariance: Array, learned: float, df: float, leve
     allowed = max(priors.USUAL_DRIFT**2, learned) * np.eye(len(own))
     precision = np.linalg.inv(covariance + allowed)
     level_only = precision.sum(axis=0)
-    statistic = difference @ precision @ difference - (level_only @ difference) ** 2 / level_only.sum()
+    statistic = (
+        difference @ precision @ difference - (level_only @ difference) ** 2 / level_only.sum()
+    )
     free = compared.any(axis=0).sum()
     p_value = fdtrc(free, max(df, _LEAST_DF), max(statistic, 0) / free)
     return Drift(gap.max(), max((gap - reach).max(), 0), (gap + reach).max(), float(p_value))

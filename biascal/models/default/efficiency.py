@@ -61,7 +61,7 @@ class Efficiencies:
 class _Posterior(NamedTuple):
     mean: Array
     covariance: Array
-    evidence: float
+    evidence: Array
     departure: Array  # per batch: squared distance from the common efficiencies, in batch s.d.
     departure_df: Array
 
@@ -162,7 +162,9 @@ def _solve(precision: Array, score: Array, prior: Array, between: Array) -> _Pos
     log_volume = np.linalg.slogdet(follow)[1].sum() + np.linalg.slogdet(common_covariance)[1]
     evidence = (log_volume + between @ (own * score).sum(axis=1) + common @ own.sum(axis=0)) / 2
     departure = ((mean - common) ** 2).sum(axis=1) / np.maximum(between, 1e-12)
-    return _Posterior(mean, covariance, evidence, departure, len(prior) - np.einsum("bii->b", follow))
+    return _Posterior(
+        mean, covariance, evidence, departure, len(prior) - np.einsum("bii->b", follow)
+    )
 
 
 def _average_over_pooling(
@@ -173,7 +175,7 @@ def _average_over_pooling(
         return _solve(precision, score, prior, np.zeros(2)), softmax(0 * priors.BATCH_SD)
     fits = [_solve(precision, score, prior, looseness * sd**2) for sd in priors.BATCH_SD]
     weight = softmax([fit.evidence for fit in fits])
-    average = _Posterior(*(sum(map(np.multiply, weight, part)) for part in zip(*fits, strict=True)))
+    average = _Posterior(*(np.average(part, 0, weight) for part in zip(*fits, strict=True)))
     gaps = np.array([fit.mean - average.mean for fit in fits])
     between_fits = np.einsum("g,gbi,gbj->bij", weight, gaps, gaps)
     return average._replace(covariance=average.covariance + between_fits), weight
@@ -211,7 +213,9 @@ def _nominal_covariance(
     nominal: Array, weight: Array, in_batch: Array, prior: Array, between: Array
 ) -> Array:
     """Carry a unit error in each distinct composition through to the estimates."""
-    follow, common_covariance = _eliminate_batches(batch_precision(weight, in_batch), prior, between)
+    follow, common_covariance = _eliminate_batches(
+        batch_precision(weight, in_batch), prior, between
+    )
     composition = np.unique(nominal.round(9), axis=0, return_inverse=True)[1]
     total = np.zeros_like(follow)
     for number in range(composition.max() + 1):

@@ -137,4 +137,6 @@ def _moderate(squares: Array, df: Array) -> tuple[Array, Array]:
         - (prior_df + df) / 2 * np.log(prior_squares + squares)
     )
     weight = softmax(evidence.sum(axis=1))
-    return weight @ ((prior_squares + squares) / (prior_squares + df)), weight @ (1 / (prior_df + df))
+    return weight @ ((prior_squares + squares) / (prior_squares + df)), weight @ (
+        1 / (prior_df + df)
+    )

@@ -100,7 +100,12 @@ def _bands(
 
 
 def _simultaneous(
-    reads: Reads, efficiency: Array, errors: list[LogError], major: Array, budget: Array, miss: float
+    reads: Reads,
+    efficiency: Array,
+    errors: list[LogError],
+    major: Array,
+    budget: Array,
+    miss: float,
 ) -> tuple[Array, Array]:
     """Šidák's rule within the major taxa and within the rest."""
     criticals = np.empty((len(errors) + 1, *major.shape))

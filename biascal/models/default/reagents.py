@@ -12,6 +12,7 @@ from biascal.models.default.libraries import Libraries
 from biascal.simplex import Array, closure
 
 _PRIOR_WEIGHT = 0.03  # the level expected from biomass counts as this much of the profile
+_FEWEST_TO_REFUTE, _REFUTING_SLOPE = 12, 0.25
 
 
 class ReagentReads(NamedTuple):
@@ -31,6 +32,9 @@ class Reagents:
         Batches by taxa; the last row pools all batches, and serves a new one.
     also_real
         The chance that a sample truly holds each contaminant as well.
+    refuted
+        Taxa that a blank held but the samples do not, at anything like that rate: a burst of
+        cross-talk. Bounds still allow for them, and estimates do not subtract them.
     scatter, burst
         The usual log-scale s.d. of a contaminant about its expectation, and the largest ratio.
     novel, novel_total, usual_novel
@@ -44,6 +48,7 @@ class Reagents:
 
     profile: Array
     also_real: Array
+    refuted: Array
     scatter: float = priors.REAGENT_SCATTER
     burst: float = priors.REAGENT_BURST
     novel: float = priors.NOVEL_REAGENT
@@ -80,7 +85,8 @@ class Reagents:
         # The usual amount of unlisted contaminants is shared among taxa small enough to be one.
         unlisted = reads * ((self.profile[-1] == 0) & ~in_mocks & (reads < self.novel * level))
         part = self.usual_novel * level / (unlisted.sum(axis=1, keepdims=True) + 1e-300)
-        return real * expected + (1 - real) * reads + np.minimum(part, 1) * unlisted
+        listed = (real * expected + (1 - real) * reads) * ~self.refuted
+        return listed + np.minimum(part, 1) * unlisted
 
     def chance_real(self, reads: Array, expected: Array) -> Array:
         """Whether reads exceed the reagents' by more than scatter: spike against flat slab."""
@@ -91,13 +97,13 @@ class Reagents:
         return np.where(self.profile[-1] > 0, real / (real + reagent + 1e-300), 1)
 
     def _capped(self, reads: Array, profile: Array, quantile: float) -> Array:
-        """The contaminants' reads, cut down where one stands far above the lower third."""
+        """The contaminants' reads, cut down where one stands far above that quantile of them."""
         listed = profile.any(axis=0)
         capped = np.zeros(reads.shape)
         if listed.any():
             seen, shares = reads[:, listed], profile[:, listed]
             ratios = (seen + 1) / np.maximum(shares, 1e-300)
-            low = weighted_quantile(ratios, np.minimum(shares, 0.1) + 1e-300, 0.35)
+            low = weighted_quantile(ratios, np.minimum(shares, 0.1) + 1e-300, quantile)
             most = np.exp(2 * self.scatter) * low[:, None] * shares
             capped[:, listed] = np.minimum(seen, most + 2 * np.sqrt(most))
         return capped
@@ -110,21 +116,39 @@ def fit_reagents(teachers: Libraries, share: Array, plate: Libraries, n_batches:
     """
     weight = share * np.minimum(teachers.depth[:, 0] / (2 * FEWEST_BLANK_READS), 1)
     also_real = np.full(teachers.reads.shape[1], priors.ALSO_REAL)
-    fit = Reagents(_profiles(teachers, weight, n_batches), also_real)
+    fit = Reagents(_profiles(teachers, weight, n_batches), also_real, also_real < 0)
     fit = _with_scatter(fit, teachers, weight, n_batches)
 
     expected = fit.reads(plate).expected
     shares = np.clip(expected.sum(axis=1) / plate.depth[:, 0], 1e-5, 0.99)
     fit = _with_law(replace(fit, usual_share=float(np.median(shares))), shares, plate.biomass)
-    real = fit.chance_real(plate.reads, fit.reads(plate).expected).mean(axis=0)
-    return replace(fit, also_real=np.clip(real, priors.ALSO_REAL, 1 - priors.ALSO_REAL))
+    expected = fit.reads(plate).expected
+    real = fit.chance_real(plate.reads, expected).mean(axis=0)
+    also_real = np.clip(real, priors.ALSO_REAL, 1 - priors.ALSO_REAL)
+    refuted = _refuted(closure(plate.reads), expected / plate.depth, 1 - shares)
+    return replace(fit, also_real=also_real, refuted=refuted)
+
+
+def _refuted(seen: Array, expected: Array, own: Array) -> Array:
+    """Regress each taxon's share on its `expected` reagent share, beside the specimen's `own`.
+
+    A reagent has slope one. The slope's error is White's, as shares scatter unequally.
+    """
+    if len(own) < _FEWEST_TO_REFUTE:
+        return np.zeros(seen.shape[1], bool)
+    y, x = (part - np.outer(own, own @ part / (own @ own)) for part in (seen, expected))
+    squares = (x**2).sum(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        slope = (x * y).sum(axis=0) / squares
+        error = np.sqrt(((x * (y - slope * x)) ** 2).sum(axis=0)) / squares
+    return slope + 3 * error < _REFUTING_SLOPE
 
 
 def _profiles(teachers: Libraries, weight: Array, n_batches: int) -> Array:
     weighted = weight[:, None] * closure(teachers.reads)
     own = np.eye(n_batches + 1)[teachers.batch].T @ weighted
-    # The pooled profile counts as a quarter of the best teacher.
-    return closure(own + weight.max() / 4 * closure(weighted.sum(axis=0)))
+    # The pooled profile counts as a tenth of the best teacher.
+    return closure(own + weight.max() / 10 * closure(weighted.sum(axis=0)))
 
 
 def _with_scatter(fit: Reagents, teachers: Libraries, weight: Array, n_batches: int) -> Reagents:

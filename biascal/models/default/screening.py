@@ -63,7 +63,7 @@ def screen_controls(
         dropout = _dropouts(seen, label, batch, trusted)
         used[:, members] &= ~dropout
         peers = _among_peers(seen * ~dropout, closure(label * ~dropout), batch, trusted, far)
-    for row in np.flatnonzero(candidate):
+    for row in np.flatnonzero(candidate).tolist():
         found = peers[row] if trusted.any() else Verdict("fail", "")
         foreign = f"{1 - own_share[row]:.0%} of its reads are not from its members"
         if own_share[row] < _MOSTLY and (found.verdict == "fail" or not trusted.any()):
@@ -163,5 +163,7 @@ def _among_peers(
             verdicts.append(Verdict("warn", f"{after}; kept, and it widens the intervals."))
         else:
             alone = trusted.sum() == 1 and trusted[row]
-            verdicts.append(Verdict("pass", "Holds its members; no peer." if alone else f"{after}."))
+            verdicts.append(
+                Verdict("pass", "Holds its members; no peer." if alone else f"{after}.")
+            )
     return verdicts
