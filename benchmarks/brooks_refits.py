@@ -3,8 +3,11 @@
 The plain way fits one table at a time with SciPy's L-BFGS-B, and finds limits by bisection. It is
 given our likelihood and analytic gradient, the same redrawn tables, a warm start for each refit,
 and bisection that runs over a whole fold at once. Times are CPU seconds on one thread.
+The two agree if no bound differs by 0.0001.
 """
 
+import resource
+import sys
 import time
 from collections.abc import Callable
 
@@ -86,6 +89,7 @@ def run() -> list[dict]:
         start = time.process_time()
         mine = [ours(*pair, rng) for pair in pairs]
         middle = time.process_time()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         theirs = [plain(*pair, tables) for pair, (_, tables) in zip(pairs, mine, strict=True)]
         end = time.process_time()
     gap = max(np.abs(a - b).max() for (a, _), b in zip(mine, theirs, strict=True))
@@ -95,10 +99,6 @@ def run() -> list[dict]:
         "peer": "L-BFGS-B and bisection",
         "peer_s": end - middle,
         "agree": bool(gap < 1e-4),
-        "largest_gap": float(gap),
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
     }
     return [row]
-
-
-if __name__ == "__main__":
-    print(*run())
