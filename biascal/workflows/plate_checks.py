@@ -69,7 +69,7 @@ def contaminant_table(
         table["biomass_correlation"] = correlation if correlation.any() else np.nan
     table.loc[table["reagent_profile"] > 0, "source"] = "reagent"
     if reagents:
-        table.loc[reagents.refuted, "source"] = "in blanks, but not at that rate in samples"
+        table.loc[reagents.unconfirmed, "source"] = "unconfirmed"
     table.loc[background.variant > 0, "source"] = "comes with the mock"
 
     samples = given.plate.samples.spaced(500)

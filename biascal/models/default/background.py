@@ -9,6 +9,7 @@ from biascal.models.default import priors
 from biascal.models.default.blanks import (
     Separated,
     biomass_correlation,
+    rises_as_biomass_falls,
     separate_blanks,
     separate_mocks,
 )
@@ -123,8 +124,8 @@ class Background:
         reagents, known = self.reagents, index >= 0
         if reagents:
             profile = reagents.profile[:, index] * known
-            also_real, refuted = reagents.also_real[index], reagents.refuted[index] & known
-            reagents = replace(reagents, profile=profile, also_real=also_real, refuted=refuted)
+            also_real, doubted = reagents.also_real[index], reagents.unconfirmed[index] & known
+            reagents = replace(reagents, profile=profile, also_real=also_real, unconfirmed=doubted)
         own = (part[index] * known for part in (self.in_mocks, self.variant, self.most_variant))
         return type(self)(self.strays.for_taxa(index), reagents, *own)
 
@@ -152,6 +153,11 @@ def fit_background(
     of_blanks, verdicts = separate_blanks(blanks.reads, donors, members, of_mocks.reagent)
     teachers = controls + blanks
     reagent = np.vstack([of_mocks.reagent, of_blanks.reagent])
+    witnessed = reagent.any(axis=0)
+    if not of_blanks.reagent.any():
+        poorest = _beyond_controls(controls, samples)
+        suspects = rises_as_biomass_falls(plate) & ~in_mocks
+        teachers, reagent = teachers + poorest, np.vstack([reagent, poorest.reads * suspects])
     share = reagent.sum(axis=1) / np.maximum(teachers.depth[:, 0], 1)
     asked = of_blanks.reagent.any() or (plate.biomass > 0).any()
 
@@ -160,6 +166,8 @@ def fit_background(
     if share.max() > (0 if asked else _CONTAMINATED):
         taught = replace(teachers, reads=reagent)[share > 0]
         reagents = fit_reagents(taught, share[share > 0], plate, n_batches)
+        suspected = (reagents.profile[-1] > 0) & ~witnessed
+        reagents = replace(reagents, unconfirmed=reagents.unconfirmed | suspected)
         expected = reagents.reads(controls).expected
         unexplained = np.maximum(controls.reads - 3 * expected, 0)
         # Cross-talk shows only where reagents do not drown it.
@@ -174,3 +182,12 @@ def fit_background(
     background = Background(strays, reagents, in_mocks, usual, most)
     rows = np.arange(len(controls))
     return background, Evidence(of_mocks, of_blanks, verdicts, biomass_correlation(plate), rows)
+
+
+def _beyond_controls(controls: Libraries, samples: Libraries) -> Libraries:
+    """The few samples with least input, if it is far less than any control had.
+
+    Without blanks, only they can show which taxa may be reagents.
+    """
+    poorest = samples[np.argsort(samples.biomass, kind="stable")[:3]]
+    return poorest[poorest.biomass < np.nanmin(np.r_[controls.biomass, np.inf]) / 10]

@@ -99,7 +99,7 @@ def separate_blanks(
 
     # A sample with little input looks like a blank because it holds the same reagents. Other
     # blanks vouch for those taxa, and so does a share that rises as biomass falls.
-    rising = biomass_correlation(donors) < -max(0.5, 2.5 / np.sqrt((donors.biomass > 0).sum() + 1))
+    rising = rises_as_biomass_falls(donors)
     clean = np.nan_to_num(closure(np.vstack([reagent[deep & ~flagged], known]).sum(axis=0)))
     vouched = np.where(rising, blanks, np.minimum(blanks, 3 * clean * depth[:, None]))
     cleared = flagged & (donor >= len(mocks)) & (vouched.sum(axis=1) > _FULL * depth)
@@ -129,6 +129,11 @@ def biomass_correlation(plate: Libraries) -> Array:
     biomass = centre(np.log(plate.biomass))
     shares = centre(np.log(closure(plate.reads) + 1 / np.median(plate.depth)).T)
     return shares @ biomass / (np.linalg.norm(shares, axis=1) * np.linalg.norm(biomass) + 1e-9)
+
+
+def rises_as_biomass_falls(plate: Libraries) -> Array:
+    """The taxa that do so strongly, and by more than chance."""
+    return biomass_correlation(plate) < -max(0.5, 2.5 / np.sqrt((plate.biomass > 0).sum() + 1))
 
 
 def _less_cross_talk(blanks: Array, donors: Libraries, mocks: Array) -> tuple[Array, Array, Array]:

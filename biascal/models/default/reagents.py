@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, ndtr
+from scipy.special import expit, logit, ndtr, ndtri
 
 from biascal.models.default import priors
 from biascal.models.default.blanks import FEWEST_BLANK_READS, weighted_quantile
@@ -32,9 +32,9 @@ class Reagents:
         Batches by taxa; the last row pools all batches, and serves a new one.
     also_real
         The chance that a sample truly holds each contaminant as well.
-    refuted
-        Taxa that a blank held but the samples do not, at anything like that rate: a burst of
-        cross-talk. Bounds still allow for them, and estimates do not subtract them.
+    unconfirmed
+        Taxa that bounds allow for and estimates do not subtract: a blank held them but the samples
+        do not at anything like that rate, or only their rise at low biomass speaks against them.
     scatter, burst
         The usual log-scale s.d. of a contaminant about its expectation, and the largest ratio.
     novel, novel_total, usual_novel
@@ -48,7 +48,7 @@ class Reagents:
 
     profile: Array
     also_real: Array
-    refuted: Array
+    unconfirmed: Array
     scatter: float = priors.REAGENT_SCATTER
     burst: float = priors.REAGENT_BURST
     novel: float = priors.NOVEL_REAGENT
@@ -80,13 +80,21 @@ class Reagents:
     def to_subtract(self, samples: Libraries, in_mocks: Array) -> Array:
         """Reagent reads for a point estimate: near the posterior median, which suits L1 error."""
         reads, (expected, level) = samples.reads, self.reads(samples)
-        real = np.where(in_mocks, 1, self.chance_real(reads, expected))
+        listed = self.explained(reads, expected, in_mocks) * ~self.unconfirmed
+        # Rare contaminants come a molecule at a time, so no profile foresees them. Their usual
+        # total is shared among the taxa that are small enough to be one.
+        rest = (reads - listed) * (~in_mocks & (reads - listed < self.novel * level))
+        part = self.usual_novel * level / (rest.sum(axis=1, keepdims=True) + 1e-300)
+        return listed + np.minimum(part, 1) * rest
+
+    def explained(self, reads: Array, expected: Array, surely_real: Array | bool = False) -> Array:
+        """The reads that the profile accounts for: all of a taxon's, unless it is real as well."""
+        real = np.where(surely_real, 1, self.chance_real(reads, expected))
         real = real**3 / (real**3 + (1 - real) ** 3)
-        # The usual amount of unlisted contaminants is shared among taxa small enough to be one.
-        unlisted = reads * ((self.profile[-1] == 0) & ~in_mocks & (reads < self.novel * level))
-        part = self.usual_novel * level / (unlisted.sum(axis=1, keepdims=True) + 1e-300)
-        listed = (real * expected + (1 - real) * reads) * ~self.refuted
-        return listed + np.minimum(part, 1) * unlisted
+        # Beside a real taxon: the median of the reagent's log-normal, given that it fits in.
+        fits = ndtr(np.log((reads + 1e-9) / (expected + 1e-9)) / self.scatter)
+        beside = expected * np.exp(self.scatter * ndtri(fits / 2))
+        return real * beside + (1 - real) * reads
 
     def chance_real(self, reads: Array, expected: Array) -> Array:
         """Whether reads exceed the reagents' by more than scatter: spike against flat slab."""
@@ -94,7 +102,7 @@ class Reagents:
         z = np.log((reads + 0.5) / (expected + 0.5)) / sd
         real = self.also_real * ndtr(z) / priors.REAL_LOG_RANGE
         reagent = (1 - self.also_real) * np.exp(-(z**2) / 2) / (sd * np.sqrt(2 * np.pi))
-        return np.where(self.profile[-1] > 0, real / (real + reagent + 1e-300), 1)
+        return np.where(expected > 0, real / (real + reagent + 1e-300), 1)
 
     def _capped(self, reads: Array, profile: Array, quantile: float) -> Array:
         """The contaminants' reads, cut down where one stands far above that quantile of them."""
@@ -126,7 +134,7 @@ def fit_reagents(teachers: Libraries, share: Array, plate: Libraries, n_batches:
     real = fit.chance_real(plate.reads, expected).mean(axis=0)
     also_real = np.clip(real, priors.ALSO_REAL, 1 - priors.ALSO_REAL)
     refuted = _refuted(closure(plate.reads), expected / plate.depth, 1 - shares)
-    return replace(fit, also_real=also_real, refuted=refuted)
+    return replace(fit, also_real=also_real, unconfirmed=refuted)
 
 
 def _refuted(seen: Array, expected: Array, own: Array) -> Array:
@@ -175,14 +183,15 @@ def _with_scatter(fit: Reagents, teachers: Libraries, weight: Array, n_batches: 
     unexplained = np.maximum(seen - burst * expected, 0) / level
     # Twice the worst that was seen, with the assumed amount counting as one more teacher.
     assumed = priors.NOVEL_REAGENT / len(rows)
-    return replace(
+    fit = replace(
         fit,
         scatter=float(np.clip(scatter, 0.1, 1.5)),
         burst=float(burst),
         novel=float(min(2 * unexplained.max() + assumed, 1)),
         novel_total=float(min(2 * unexplained.sum(axis=1).max() + 2 * assumed, 2)),
-        usual_novel=float(np.median((seen * (profile == 0)).sum(axis=1) / level[:, 0]).clip(max=1)),
     )
+    left = (seen - fit.explained(seen, expected)).sum(axis=1) / level[:, 0]
+    return replace(fit, usual_novel=float(min(np.median(left), 1)))
 
 
 def _with_law(fit: Reagents, shares: Array, biomass: Array) -> Reagents:

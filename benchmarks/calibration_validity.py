@@ -1,0 +1,63 @@
+"""The default method over a grid of simulated plates: `python -m benchmarks.calibration_validity`."""
+
+import argparse
+from dataclasses import asdict
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from biascal.defaults import SEED
+from biascal.evaluate.simulation import score_designs
+from biascal.models.simulated_plate import PlateDesign
+from biascal.parallel import workers
+
+CONTROLS, TAXA = (1, 2, 3, 10, 60), (3, 8, 30, 300)
+DEPTHS, NOISES = (500, 30_000, 1_000_000), (0.05, 0.15, 0.3, 0.5)
+LAWS = ("heavy-tailed", "dirichlet", "correlated", "unequal")
+
+
+def grid(plates: int) -> pd.DataFrame:
+    """Every conforming cell, then each broken law at the middle depth."""
+    cells = [
+        *product(CONTROLS, TAXA, DEPTHS, NOISES, ["log-normal"]),
+        *product(CONTROLS, TAXA, DEPTHS[1:2], NOISES[1:3], LAWS),
+    ]
+    parts, rng = [], np.random.default_rng(SEED)
+    for taxa in TAXA:
+        designs = [
+            PlateDesign(controls, samples=20, members=taxa, depth=depth, noise=noise, law=law)
+            for controls, members, depth, noise, law in cells
+            if members == taxa
+        ]
+        # With many taxa a fit is slow, and plates differ little.
+        scores = score_designs(designs, plates if taxa < 100 else max(plates // 10, 2), rng)
+        parts.append(pd.concat([pd.DataFrame(map(asdict, designs)), scores], axis="columns"))
+    return pd.concat(parts, ignore_index=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plates", type=int, default=150)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--save", help="a CSV file for every cell")
+    args = parser.parse_args()
+    with workers(args.jobs):
+        table = grid(args.plates)
+    if args.save:
+        table.to_csv(args.save, index=False)
+    assumed = (table.controls < 3) & (table.noise > 0.3)
+    kind = table.law.mask(assumed, "log-normal; s.d. 0.5, one or two controls")
+    summary = table.groupby(kind, sort=False).agg(
+        cells=("contained", "size"),
+        lowest=("contained", "min"),
+        median=("contained", "median"),
+        below_93=("contained", lambda rates: (rates < 0.93).sum()),
+        median_width=("width", "median"),
+        most_refused=("refused", "max"),
+    )
+    print(summary.round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
