@@ -1,4 +1,4 @@
-"""The default method over a grid of simulated plates: `python -m benchmarks.calibration_validity`."""
+"""The default method on simulated plates: `python -m benchmarks.calibration_validity`."""
 
 import argparse
 from dataclasses import asdict

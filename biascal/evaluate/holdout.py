@@ -28,6 +28,17 @@ class Judged(NamedTuple):
     l1: Array
     empty: Array
 
+    def summary(self) -> dict[str, float]:
+        """The columns of `validation.csv`. An empty set is a miss, and has no width."""
+        return {
+            "n": len(self.l1),
+            "contained": int(self.contained.sum()),
+            "mean_width": float(np.nanmean(self.width)) if not self.empty.all() else np.nan,
+            "median_l1": float(np.median(self.l1)),
+            "empty": int(self.empty.sum()),
+            "mean_l1": float(self.l1.mean()),
+        }
+
 
 def composition_groups(nominal: Array) -> Array:
     """A number for each distinct composition."""

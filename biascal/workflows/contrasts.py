@@ -1,7 +1,6 @@
 """Ratios, amounts and fold changes of a calibrated plate, as labelled tables."""
 
 from collections.abc import Iterator
-from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from biascal.defaults import AMOUNT_ERROR
 from biascal.errors import InputError, listing
 from biascal.io.load import sheet_numbers
-from biascal.models.default.contrasts import fold_changes, ratios, times
+from biascal.models.default.contrasts import amount_changes, amounts_from, fold_changes, ratios
 from biascal.models.default.fit import DefaultFit
 from biascal.models.methods import Fitted
 from biascal.simplex import Array
@@ -49,12 +48,7 @@ def amount_parts(given: PlateInput, fitted: Fitted, amount: Amount) -> Iterator[
     spike = None if amount.spike is None else given.taxon(amount.spike, "--spike")
     known = _amounts(given, amount)
     for ids, samples in chunks(given):
-        unit = (
-            fitted.bands(samples, level).taxon
-            if spike is None
-            else ratios(fit, samples, spike, level)
-        )
-        found = times(unit, known[ids].to_numpy()[:, None], amount.error, level)
+        found = amounts_from(fit, samples, known[ids].to_numpy(), spike, amount.error, level)
         yield long_table(
             ids, given.taxa, status=np.tile(_status(fit, spike), len(ids)), **vars(found)
         )
@@ -81,9 +75,10 @@ def fold_change_table(
         found["ratio"] = fold_changes(fit, samples, column, level, given.rng())
     if amount:
         spike = None if amount.spike is None else given.taxon(amount.spike, "--spike")
-        first, second = _amounts(given, amount)[list(pair)]
-        unit = fold_changes(fit, samples, spike, level, given.rng())
-        found["amount"] = times(unit, np.asarray(second / first), sqrt(2) * amount.error, level)
+        known = _amounts(given, amount)[list(pair)].to_numpy()
+        found["amount"] = amount_changes(
+            fit, samples, known, spike, amount.error, level, given.rng()
+        )
     labels = {"first": pair[0], "second": pair[1]}
     parts = [
         pd.DataFrame(labels | {"quantity": name, "taxon": given.taxa} | vars(change))

@@ -76,18 +76,11 @@ def validate_result(result: Calibrated) -> Validation:
     members = plate.nominal.sum(axis=0) > 0
     raw = holdout.uncalibrated(plate.controls, members | (not settings.spike_in), settings.level)
     labels = {"sample": ids, "batch": given.experiment.batch[ids].to_numpy()}
-    each = pd.concat(
-        pd.DataFrame({"method": name, **labels, **holdout.judge(found, plate.nominal)._asdict()})
-        for name, found in ((settings.method, predicted), (UNCALIBRATED, raw))
-    ).reset_index(drop=True)
-    table = each.groupby("method", sort=False, as_index=False).agg(
-        n=("sample", "size"),
-        contained=("contained", "sum"),
-        mean_width=("width", "mean"),
-        median_l1=("l1", "median"),
-        empty=("empty", "sum"),
-        mean_l1=("l1", "mean"),
-    )
+    pairs = ((settings.method, predicted), (UNCALIBRATED, raw))
+    judged = {name: holdout.judge(found, plate.nominal) for name, found in pairs}
+    rows = [pd.DataFrame({"method": name, **labels, **j._asdict()}) for name, j in judged.items()]
+    each = pd.concat(rows, ignore_index=True)
+    table = pd.DataFrame({"method": name, **j.summary()} for name, j in judged.items())
     cells = {"nominal": plate.nominal, "observed": raw.estimate, **vars(predicted)}
     cells = {name: values[:, members] for name, values in cells.items()}
     findings, sound = _findings(result, table, holdout.composition_groups(plate.nominal).max() > 0)

@@ -13,7 +13,7 @@ from biascal.models.default import priors
 from biascal.models.default.libraries import Libraries
 from biascal.models.default.screening import Verdict, median_efficiency
 from biascal.models.default.strays import stray_profile
-from biascal.simplex import Array, centre, closure
+from biascal.simplex import Array, closure
 
 FEWEST_BLANK_READS = 100
 _FULL = 0.5  # of a blank's reads, from one donor
@@ -122,12 +122,16 @@ def separate_blanks(
 
 
 def biomass_correlation(plate: Libraries) -> Array:
-    """Of each taxon's log share with log biomass: near -1 for a reagent; 0 without biomass."""
+    """Of each taxon's log share with log biomass, within batches; near -1 for a reagent.
+
+    It is 0 without biomass.
+    """
     plate = plate[plate.biomass > 0].spaced(500)
     if len(plate) < 3 or np.ptp(plate.biomass) == 0:
         return np.zeros(plate.reads.shape[1])
-    biomass = centre(np.log(plate.biomass))
-    shares = centre(np.log(closure(plate.reads) + 1 / np.median(plate.depth)).T)
+    centring = np.eye(len(plate)) - closure(plate.batch[:, None] == plate.batch)
+    biomass = centring @ np.log(plate.biomass)
+    shares = np.log(closure(plate.reads) + 1 / np.median(plate.depth)).T @ centring
     return shares @ biomass / (np.linalg.norm(shares, axis=1) * np.linalg.norm(biomass) + 1e-9)
 
 

@@ -8,7 +8,7 @@ from biascal.models.default.draws import amount_draws
 from biascal.models.default.errors import measurement_error, unmeasured_error
 from biascal.models.default.fit import DefaultFit
 from biascal.models.default.libraries import Libraries
-from biascal.models.default.predict import alike, amounts, limited_reads
+from biascal.models.default.predict import alike, amounts, limited_reads, predict
 from biascal.simplex import Array
 
 DRAWS = 2000
@@ -58,8 +58,32 @@ def fold_changes(
     return _settled(change(amounts(fit, pair)), lower, upper, reference)
 
 
+def amounts_from(
+    fit: DefaultFit, samples: Libraries, known: Array, spike: int | None, error: float, level: float
+) -> Prediction:
+    """From each sample's `known` amount of the `spike` or, with none, its total load."""
+    unit = (
+        predict(fit, samples, level).taxon if spike is None else ratios(fit, samples, spike, level)
+    )
+    return _times(unit, known[:, None], error, level)
+
+
+def amount_changes(
+    fit: DefaultFit,
+    pair: Libraries,
+    known: Array,
+    spike: int | None,
+    error: float,
+    level: float,
+    rng: np.random.Generator,
+) -> Prediction:
+    """The second sample's `amounts_from` over the first's."""
+    unit = fold_changes(fit, pair, spike, level, rng)
+    return _times(unit, known[1] / known[0], np.sqrt(2) * error, level)
+
+
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def times(quantity: Prediction, factor: Array, log_sd: float, level: float) -> Prediction:
+def _times(quantity: Prediction, factor: Array, log_sd: float, level: float) -> Prediction:
     """Multiply by a measured `factor`, whose own error joins the bounds on the log scale."""
     reach, estimate = normal_critical(1, level) * log_sd, quantity.estimate
     ends = []

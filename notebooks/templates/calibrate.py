@@ -1,0 +1,103 @@
+# %% [markdown]
+# # Calibrate a plate
+#
+# Name your files in the cell below and run the notebook, or give them to papermill with `-p`.
+# With no `counts`, it runs on a bundled simulated plate. Each parameter is the flag of
+# `biascal calibrate` with the same name.
+
+# %% tags=["parameters"]
+counts = None  # your table of reads or percentages
+nominal = None  # the controls' compositions; or give `standard` and `controls`
+standard = None  # such as "zymo-d6300-16s"
+controls = None  # such as "mock-1,mock-2"
+nominal_error = None  # log-scale s.d.; 0.15 with `standard`, else 0
+spike_in = False  # the controls also hold unknown other taxa
+samples = None  # your sample sheet
+batch = None  # its column for the plate, run or protocol
+blanks = None  # such as "blank-1,blank-2"
+biomass = None  # its column for the amount of input
+taxonomy = None
+rank = None
+exclude = None
+name_map = None
+orientation = None
+table = None
+decimal = None
+calibration = None  # a saved calibration.json, to apply instead of fitting
+method = None
+level = 0.95
+seed = 20261018
+jobs = 1
+scheduler = None
+output = None  # a folder for the command's files and report; None writes nothing
+
+# %%
+import biascal
+from biascal.io.example import example_plate
+from biascal.io.results import results_folder
+from biascal.plots import plate as plots
+from biascal.report.chapter import Chapter
+from biascal.report.plate_files import write_plate
+from biascal.workflows.plate_input import PlateOptions
+from biascal.workflows.validate import validate_result
+
+chapter = Chapter("calibrate")
+options = {name: globals()[name] for name in ("counts", *PlateOptions.__annotations__)}
+if counts is None:
+    if any(options[name] is not None for name in ("nominal", "standard", "samples", "calibration")):
+        raise biascal.InputError("Set `counts` too, or leave every file out to run the example.")
+    options |= example_plate()
+    chapter.say("**These data are simulated.** Set `counts` to use your own.")
+result = biascal.calibrate(**options)
+chapter.say("{summary} {guarantee}", summary=result.summary(), guarantee=result.guarantee)
+
+# %% [markdown]
+# ## Can the controls be trusted?
+#
+# A control that fails is left out. One that warns stays in, and widens the intervals.
+
+# %%
+chapter.table(result.controls, caption="The verdict on each control and blank.")
+for notice in result.notices:
+    chapter.say("- {notice}", notice=notice)
+
+# %% [markdown]
+# ## What is the bias?
+#
+# A taxon with efficiency 2 yields twice as many reads for its amount as the average measured one.
+
+# %%
+chapter.figure(plots.efficiencies(result.bias), "efficiencies", "Efficiencies, with intervals.")
+
+# %% [markdown]
+# ## Does calibration help?
+#
+# Each control is predicted by a fit that has not seen it.
+
+# %%
+try:
+    checked = validate_result(result)
+except biascal.InputError as error:
+    chapter.say("{reason}", reason=str(error))
+else:
+    chapter.table(checked.validation, caption="Held-out controls.", digits=2)
+    chapter.figure(plots.before_and_after(checked.predictions), "held-out", "Members of controls.")
+    chapter.say("{findings}", findings=" ".join(checked.findings))
+
+# %% [markdown]
+# ## The calibrated samples
+#
+# `result.wide` holds the estimates, and `result.calibrated` every interval. The `panel_` columns
+# leave out the taxa that no control holds, and are much tighter where those are many.
+
+# %%
+if len(result.samples):
+    first = result.calibrated[result.calibrated["sample"] == result.samples["sample"][0]]
+    chapter.figure(plots.one_sample(first), "sample", "The abundant taxa of the first sample.")
+    chapter.figure(plots.measured_share(result.samples), "share", "Each sample's measured share.")
+
+# %%
+if output:
+    with results_folder(str(output), "calibrate", options, options.values()) as folder:
+        write_plate(result, folder)
+    chapter.say("The tables and `report.html` are in {folder}.", folder=str(output))
