@@ -53,7 +53,10 @@ rng = np.random.default_rng(seed)
 #
 # ## Limits for one probability
 #
-# Write $d(x\Vert t)=x\log(x/t)+(1-x)\log((1-x)/(1-t))$ for the Kullback-Leibler (KL) divergence.
+# The Kullback-Leibler (KL) divergence between two probabilities is
+#
+# $$d(x\Vert t)=x\log\frac{x}{t}+(1-x)\log\frac{1-x}{1-t}.$$
+#
 # Having seen $k$ reads out of $n$, keep every $t$ with $n\,d(k/n\Vert t)\le\log(1/\delta)$.
 #
 # **Lemma 1.** Each end of this interval excludes the true probability with chance at most
@@ -115,12 +118,12 @@ chapter.table(pd.DataFrame(rows, pd.Index(list(cases), name="case"), ends))
 # %% [markdown]
 # ## One number for the whole error
 #
-# The L1 distance $\Vert p-\hat p\Vert_1=\sum_i|p_i-\hat p_i|$ runs from 0 to 2.
+# The L1 distance $\lVert p-\hat p\rVert_1=\sum_i\left|p_i-\hat p_i\right|$ runs from 0 to 2.
 #
 # **Theorem 2.** The composition within the limits that lies farthest from an estimate $\hat p$ is
 # at distance
 #
-# $$2\max_S\left[\min\left(\sum_{i\in S}U_i,\;1-\sum_{i\notin S}L_i\right)
+# $$2\max_S\left[\min\left(\sum_{i\in S}U_i,\ 1-\sum_{i\notin S}L_i\right)
 # -\sum_{i\in S}\hat p_i\right].$$
 #
 # *Proof.* Both vectors sum to one, so the surpluses of $p$ over $\hat p$ balance its deficits, and
@@ -153,11 +156,11 @@ chapter.table(
 # $p^*\propto p\,d$, however deep the libraries.
 #
 # **Theorem 3.** If the $\log d_i$ span a range of at most $R$, then
-# $\Vert p^*-p\Vert_1\le 2\tanh(R/4)$, and no smaller bound holds.
+# $\lVert p^*-p\rVert_1\le 2\tanh(R/4)$, and no smaller bound holds.
 #
 # *Proof.* Scale $d$ to lie between 1 and $H=e^R$, and let $m=\sum_i p_id_i$. The error is
-# $\sum_i p_i|d_i-m|/m$. As $|d-m|$ is convex in $d$, moving all mass to the two ends while keeping
-# the mean $m$ can only raise the error, to
+# $\sum_i p_i\left|d_i-m\right|/m$. As $\left|d-m\right|$ is convex in $d$, moving all mass to the
+# two ends while keeping the mean $m$ can only raise the error, to
 #
 # $$\frac{2(m-1)(H-m)}{m(H-1)}=\frac{2}{H-1}\left(H+1-m-\frac{H}{m}\right).$$
 #
@@ -261,7 +264,16 @@ chapter.claim(
 
 # %% [markdown]
 # ## What this means, and what it does not
-#
+
+# %%
+chapter.say(
+    "Four theorems bound a composition, its total error and the cost of drift. The package passes "
+    "**{passed} of {n}** independent checks of them.",
+    passed=first.passed.sum() + second.passed.sum(),
+    n=len(first) + len(second),
+)
+
+# %% [markdown]
 # Under their models the limits are proved at every depth, with no appeal to large samples. They
 # are also cautious: Chernoff's bound, the sum over taxa and the box each give something away.
 #

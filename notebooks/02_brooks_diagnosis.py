@@ -25,7 +25,7 @@ import pandas as pd
 from biascal.bounds.radius import l1_radius
 from biascal.errors import check_level
 from biascal.evaluate.diagnosis import FAILURE_CLASSES, failure_classes, pair_errors, stray_reads
-from biascal.evaluate.scores import score
+from biascal.evaluate.scores import score, wilson_interval
 from biascal.io.study import load_mixtures
 from biascal.models.one_control import calibrators, fit_one_control
 from biascal.plots.study.diagnosis import agreement_figure, excess_figure, failure_figure
@@ -197,12 +197,11 @@ if published:
 
 # %%
 verdicts = [
-    "The correction brings the estimates closer to the recipes."
-    if result.median_l1 < before
-    else "The correction does not bring the estimates closer to the recipes.",
-    "Its intervals contain far fewer targets than they promise, so their model is wrong here."
-    if result.contained < 0.8 * level * result.n
-    else "Its intervals contain most targets.",
+    f"One control a batch takes the median L1 error from {before:.3f} to {result.median_l1:.3f}.",
+    f"Its intervals contain **{result.contained} of {result.n}** targets.",
+    "That is clearly fewer than they promise, so their model is wrong here."
+    if wilson_interval(result.contained, result.n)[1] < level
+    else "That is consistent with their level.",
     "A better model must allow for stray reads." if touched else "There are no stray reads.",
 ]
 if beyond > 0.05:

@@ -83,13 +83,8 @@ fits = {name: fit(controls) for name, fit in FITTERS.items()}
 dm = fits["dm"]
 table = pd.DataFrame([asdict(fit) for fit in fits.values()], pd.Index(list(fits), name="model"))
 chapter.table(table[FIGURES], "fits", "Both models, fitted to every mixture.")
-depth = np.median(controls.counts.sum(axis=1))
 chapter.say(
-    "The DM puts contamination at **{dm.fraction:.2%}** of reads. At the median depth its variance "
-    "is **{inflation:.0f} times** that of counting. That one extra parameter changes the "
-    "log-likelihood by {gain:+z,.0f}.",
-    dm=dm,
-    inflation=variance_inflation(depth, dm.concentration),
+    "The DM's one extra parameter changes the log-likelihood by {gain:+z,.0f}.",
     gain=dm.log_likelihood - fits["contamination"].log_likelihood,
 )
 
@@ -201,8 +196,17 @@ if published:
 
 # %% [markdown]
 # ## What this means, and what it does not
-#
-# The inflation says how far counting understates the noise: intervals need to be wider by roughly
+
+# %%
+chapter.say(
+    "The Dirichlet-multinomial puts contamination at **{dm.fraction:.2%}** of reads. At the median "
+    "depth, its variance is **{inflation:.0f} times** that of counting.",
+    dm=dm,
+    inflation=variance_inflation(np.median(depths), dm.concentration),
+)
+
+# %% [markdown]
+# That inflation says how far counting understates the noise: intervals need to be wider by roughly
 # its square root. The fitted $\eta$ need not equal the share of reads seen in absent taxa, since
 # background also falls, unseen, on the taxa that are present.
 #

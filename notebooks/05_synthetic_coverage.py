@@ -53,8 +53,8 @@ chapter.say("{about}", about=data.description)
 # testing, and makes no claim about biology.
 #
 # Draws are independent, so the number $k$ of $n$ that are covered is binomial. The *Wilson limits*
-# are the rates $c$ with $|k/n-c|\le z\sqrt{c(1-c)/n}$, for $z=1.96$. Squaring gives a quadratic in
-# $c$. For $k=n$ its lower root is $n/(n+z^2)$, so even a perfect record leaves some doubt.
+# are the rates $c$ with $\left|k/n-c\right|\le z\sqrt{c(1-c)/n}$, for $z=1.96$. Squaring gives a
+# quadratic in $c$. For $k=n$ its lower root is $n/(n+z^2)$, so even a perfect record leaves doubt.
 
 # %%
 training = data.controls[study_folds(data.controls, n_folds) != 0]

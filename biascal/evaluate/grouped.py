@@ -67,7 +67,7 @@ def study_folds(controls: Controls, n_folds: int, rng: np.random.Generator | Non
     with a calibrator's composition.
     """
     nominal = controls.nominal.round(9)
-    complete = (nominal > 0).all(axis=1)
+    complete = np.asarray((nominal > 0).all(axis=1))
     replicates = (nominal[:, None] == nominal[calibrators(controls)]).all(axis=2).any(axis=1)
     for keep in (complete, replicates):
         if len(np.unique(nominal[~keep], axis=0)) >= 2:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 import pandas as pd
 from nbformat import NotebookNode
@@ -16,11 +16,14 @@ from biascal.report.markdown import as_text
 
 Notebooks = Mapping[str, NotebookNode]
 TITLE = "Sequencing bias: measured, corrected and checked"
+_CONCLUSION = "## What this means"
+_DISPLAY = re.compile(r"\$\$.+?\$\$", re.S)
 _COLUMNS = "id source claim kind published computed tolerance agrees notebook link reason"
 _PAPERS = """\
 The *manuscript* is "Microbiome bias calibration: failure diagnosis and a \
-contamination-plus-variation model" (version 2, 17 October 2026, BIOCAT-68). Its model of bias is \
-that of McLaren, Willis and Callahan (2019), eLife 8:e46923."""
+contamination-plus-variation model" (version 2, 17 October 2026, BIOCAT-68). The *slides* are \
+Michael McLaren's "Bias inference in natural samples" (4 October 2019). The model of bias in both \
+is that of McLaren, Willis and Callahan (2019), eLife 8:e46923."""
 _KINDS = """\
 An `exact` figure must match to the digits printed. A `fold` or `monte-carlo` figure depends on a \
 split or on random draws, and has a tolerance. A `not-reproducible` figure rests on something that \
@@ -54,6 +57,7 @@ class Book:
             yield _block("warn", "**The data here are simulated.** They describe no laboratory.")
         if self.quick:
             yield _block("warn", "**This is a quick run**, with fewer or smaller simulations.")
+        yield "\n".join(_finding(*chapter) for chapter in self.notebooks.items())
         claims = [(claim, cell) for _, cell, claim in _found(self.notebooks)]
         differing = [(claim, cell) for claim, cell in claims if not claim.agrees]
         if claims:
@@ -122,12 +126,24 @@ def _notes(output: NotebookNode) -> dict:
     return output.get("metadata", {}).get("biascal", {})
 
 
+def _finding(name: str, notebook: NotebookNode) -> str:
+    """A list item: the chapter's title, and the first thing that it says in conclusion."""
+    title = re.match("# (.+)", notebook.cells[0].source)
+    link = f"- [{int(name[:2])}\\. {title[1] if title else name}](#chapter-{name[:2]})"
+    for cell in dropwhile(lambda cell: _CONCLUSION not in cell.source, notebook.cells):
+        for output in cell.get("outputs", []):
+            if "text/markdown" in output.get("data", {}) and not _notes(output):
+                return f"{link}\\\n  {output.data['text/markdown']}"
+    return link
+
+
 def _chapter(name: str, notebook: NotebookNode, code: bool) -> str:
     """Cells that show nothing share a fold with the next one."""
     parts, silent = [], []
     for cell, following in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
         if cell.cell_type == "markdown":
-            parts.append(cell.source)
+            # A line of a formula that starts with + or - would otherwise open a list.
+            parts.append(_DISPLAY.sub(lambda math: math[0].replace("\n", " "), cell.source))
             continue
         silent.append(cell.source)
         if cell.outputs or following is None or following.cell_type != "code":
@@ -136,7 +152,8 @@ def _chapter(name: str, notebook: NotebookNode, code: bool) -> str:
             body = "\n\n".join([fold, *map(_output, cell.outputs)])
             parts.append(f"::::: {{#{_anchor(name, cell)} .cell}}\n{body}\n:::::")
             silent = []
-    return re.sub(r"^# (\d+\.? )?", f"# {int(name[:2])}\\. ", "\n\n".join(parts))
+    heading = f"# {int(name[:2])}\\. \\1 {{#chapter-{name[:2]}}}"
+    return re.sub(r"^# (.+)", heading, "\n\n".join(parts))
 
 
 def _output(output: NotebookNode) -> str:

@@ -23,7 +23,8 @@ Its cells then call::
     chapter.claim("s-lr", "slides", "LR", "36835.61", lr, "not-reproducible", reason="Why.")
 
 The first Markdown cell holds the one `#` heading; sections are `##`. Markdown is CommonMark with
-pipe tables and `$` mathematics. The report links each claim to the cell that made it.
+pipe tables and `$` mathematics. The report links each claim to the cell that made it, and its
+summary quotes the first thing that a chapter says under the heading "What this means".
 """
 
 from base64 import b64encode

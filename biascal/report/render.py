@@ -13,7 +13,7 @@ from biascal.report.book import TITLE, Book
 from biascal.report.page import stylesheet
 
 _ASSETS = Path(__file__).with_name("assets")
-_DIALECT = "commonmark+pipe_tables+tex_math_dollars+fenced_divs+gfm_auto_identifiers"
+_DIALECT = "commonmark+pipe_tables+tex_math_dollars+fenced_divs+gfm_auto_identifiers+attributes"
 _BEFORE_PUNCTUATION = re.compile(r'<math display="inline"(?:(?!</math>).)*</math>[,.;:)]')
 
 

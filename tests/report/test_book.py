@@ -4,7 +4,7 @@ import re
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook, new_output
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from biascal.errors import FitError
 from biascal.report.book import Book, claims_table
@@ -47,6 +47,31 @@ def test_the_page_is_whole_and_offline(notebooks, tmp_path):
     assert links <= set(re.findall(r'href="#([^"]+)"', html)) <= set(anchors)
 
 
+def test_the_summary_quotes_each_conclusion(notebooks, tmp_path):
+    summary = page(notebooks, tmp_path).split('id="summary"')[1].split("<h1")[0]
+    assert all(f'href="#chapter-{name[:2]}"' in summary for name in notebooks)
+    assert "contain <strong>4 of 78</strong> targets" in summary
+
+
+def test_the_fold_tolerances_are_the_spread_over_splits(notebooks):
+    """A tolerance is the range that chapter 4 shows, rounded up; it is not picked to pass."""
+    cells = notebooks["04_grouped_validation"].cells
+    shown = [out.data.get("text/markdown", "") for cell in cells for out in cell.get("outputs", [])]
+    table = next(text for text in shown if "| lowest | highest |" in text)
+    table = re.sub(r"[,\\]", "", table)
+    rows = re.findall(r"^\| (\S+) \| (.+) \| \S+ \| ([-\d.]+) \| ([-\d.]+) \|$", table, re.M)
+    tolerances = claims_table(notebooks).set_index("id").tolerance
+    spreads = {
+        re.sub("[_ ]", "-", f"m5-{method}-{figure}"): float(high) - float(low)
+        for method, figure, low, high in rows
+    }
+    for end in ("lowest", "highest"):
+        spreads[f"m5-eta-{end}"] = 100 * spreads.pop(f"m5-dm-{end}-fraction")
+        spreads[f"m5-kappa-{end}"] = spreads.pop(f"m5-dm-{end}-concentration")
+    for key, spread in spreads.items():
+        assert tolerances[key] == pytest.approx(spread, rel=0.05, abs=0.001), key
+
+
 def test_the_pdf_is_the_same_each_time(notebooks, tmp_path):
     pytest.importorskip("typst")
     for name in "ab":
@@ -58,6 +83,11 @@ def test_the_pdf_is_the_same_each_time(notebooks, tmp_path):
 def test_names_stay_text(tmp_path):
     body = page(saying(sentence("{name}", name="<i>$x$ *y* [z](w)")), tmp_path).split("<main>")[1]
     assert "&lt;i&gt;$x$ *y* [z](w)" in re.sub("</?span>", "", body)
+
+
+def test_a_formula_may_break_before_a_sign(tmp_path):
+    html = page({"01_a": new_notebook(cells=[new_markdown_cell("$$a\n+ b$$")])}, tmp_path)
+    assert '<math display="block"' in html and "$$" not in html
 
 
 def test_broken_mathematics_is_an_error(tmp_path):
