@@ -11,7 +11,7 @@ from biascal.cli import main
 from biascal.io.load import load_experiment, read_sheet
 
 TAXA = ["<script>alert(1)</script>", "=1+1", "$x_1$", 'it\'s "q"', "{0} {a}", r"$\no$ *b* `c`"]
-SAMPLES = [f"{name} #{copy}" for copy in (1, 2) for name in TAXA]
+SAMPLES = [f"{name} #{copy}" for copy in (1, 2, 3) for name in TAXA]
 LEVELS = ["=2+2 <img src=x>", r"$\no_1$ {b}"]
 
 
@@ -36,18 +36,18 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(1)
     index = pd.Index(SAMPLES, name="sample")
-    pd.DataFrame(rng.integers(500, 900, (12, 6)), index, TAXA).to_csv("counts.csv")
-    pd.DataFrame(1, index[:4], TAXA).to_csv("nominal.csv")
-    sheet = {"Protocol": LEVELS * 6, "Specimen": np.repeat(TAXA[:3], 4)}
+    pd.DataFrame(rng.integers(500, 900, (18, 6)), index, TAXA).to_csv("counts.csv")
+    pd.DataFrame(1, index[:6], TAXA).to_csv("nominal.csv")
+    sheet = {"Protocol": LEVELS * 9, "Specimen": np.repeat(TAXA[:3], 6)}
     pd.DataFrame(sheet, index).to_csv("sheet.csv")
     return tmp_path / "results"
 
 
-def check_outputs(folder, shown):
+def check_outputs(folder, shown, page="report.html"):
     for path in folder.glob("*.csv"):
         with path.open(encoding="utf-8", newline="") as file:
             assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
-    page = Page(folder / "report.html")
+    page = Page(folder / page)
     assert not page.made_by_names
     assert [name for name in shown if name not in page.text] == []
 
@@ -61,17 +61,29 @@ def test_through_calibrate(files):
     assert main(["calibrate", *flags, "--nominal", "nominal.csv"]) == 0
     check_outputs(files, TAXA + LEVELS)
     assert column(files / "calibrated.csv", "taxon") == set(TAXA)
-    assert column(files / "calibrated.csv", "sample") == set(SAMPLES[4:])
+    assert column(files / "calibrated.csv", "sample") == set(SAMPLES[6:])
     assert column(files / "bias.csv", "batch") == set(LEVELS)
-    assert list(read_sheet(files / "controls.csv").index) == SAMPLES[:4]
+    assert list(read_sheet(files / "controls.csv").index) == SAMPLES[:6]
 
     again = load_experiment("counts.csv", nominal="nominal.csv", name_map=files / "matches.csv")
     assert again.matches["evidence"].tolist() == ["name map"] * 6
-    assert (
-        main(["calibrate", *flags, "--calibration", str(files / "calibration.json"), "-o", "b"])
-        == 0
-    )
+    saved = str(files / "calibration.json")
+    assert main(["calibrate", *flags, "--calibration", saved, "-o", "b"]) == 0
     assert column("b/calibrated.csv", "taxon") == set(TAXA)
+
+
+def test_through_validate(files):
+    flags = ["--samples", "sheet.csv", "--batch", "Protocol", "--nominal", "nominal.csv"]
+    assert main(["validate", "counts.csv", *flags]) == 0
+    check_outputs(files, [], "validation.html")
+    assert column(files / "held_out.csv", "sample") == set(SAMPLES[:6])
+
+
+def test_through_impact(files):
+    flags = ["--samples", "sheet.csv", "--group", "Protocol", "--nominal", "nominal.csv"]
+    assert main(["impact", "counts.csv", *flags]) == 0
+    check_outputs(files, LEVELS, "impact.html")
+    assert column(files / "group_fold_changes.csv", "taxon") == set(TAXA)
 
 
 def test_through_compare(files):

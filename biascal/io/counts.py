@@ -13,7 +13,7 @@ from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
 from biascal.io.labels import locate
 from biascal.io.numbers import are_wholes
-from biascal.io.orientation import ORIENTATIONS, samples_in_rows
+from biascal.io.orientation import BY_LOOKS, ORIENTATIONS, samples_in_rows
 from biascal.io.source import Source
 
 
@@ -27,17 +27,22 @@ def read_counts(
     content = open_source(source, "counts", table)
     if isinstance(content, Grid):
         content = _from_grid(content, clues, table).noting(*content.notices)
-    elif content.format == "DataFrame" and _is_transposed(content, clues):
-        content = replace(
-            content, values=content.values.T, samples=content.features, features=content.samples
-        )
+    elif _is_transposed(content, clues):
+        swapped = content.values.T, content.features, content.samples
+        content = FeatureTable(content.name, content.format, *swapped, relative=content.relative)
+        content = content.noting(f"{content.name}: was transposed, as its samples were taxa.")
     return _with_kind(one_rank(content.checked(), rank), excluded)
 
 
-def _is_transposed(sparse: FeatureTable, clues: Clues) -> bool:
-    if clues.orientation:
+def _is_transposed(table: FeatureTable, clues: Clues) -> bool:
+    """A sparse frame may run either way. BIOM may not, but is easily built the wrong way round."""
+    is_frame = table.format == "DataFrame"
+    if is_frame and clues.orientation:
         return clues.orientation == ORIENTATIONS[1]
-    return samples_in_rows(sparse.samples, sparse.features, np.zeros((1, 1)), "", clues.known) < 0
+    if table.lineages:
+        return False
+    evidence = samples_in_rows(table.samples, table.features, np.zeros((1, 1)), "", clues.known)
+    return evidence < (0 if is_frame else -BY_LOOKS)
 
 
 def _from_grid(grid: Grid, clues: Clues, label: str | None) -> FeatureTable:
@@ -59,9 +64,11 @@ def _with_kind(table: FeatureTable, excluded: Sequence[str]) -> FeatureTable:
     kept = table.keep([feature not in dropped for feature in table.features])
     if table.relative or are_wholes(table.totals) or are_wholes(kept.totals):
         return replace(table, relative=True)
-    fractions, place = kept.find(lambda values: values != np.rint(values))
-    if not fractions:
+    if not kept.find(lambda values: values != np.rint(values))[0]:
         return table
+    fractions, place = kept.find(lambda values: abs(values - np.rint(values)) > 1e-12 * values)
+    if not fractions:  # shares multiplied back into reads carry rounding error
+        return replace(table, values=np.rint(table.values))
     if fractions < kept.find(lambda values: values > 0)[0] / 2:
         raise InputError(
             f"{place} is not a whole number, though most others are. Correct or round it; if it "

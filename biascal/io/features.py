@@ -1,7 +1,7 @@
 """A table of samples by features, as every format's reader returns it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 
 from biascal.errors import InputError
 from biascal.experiment import Kind
-from biascal.io.labels import check_unique
+from biascal.io.labels import abridged, check_unique
 from biascal.io.source import MAX_CELLS
 from biascal.simplex import Array
 
@@ -30,7 +30,7 @@ class FeatureTable:
     lineages: list[str] | None = None
     sheet: pd.DataFrame | None = None
     relative: bool = False
-    notices: tuple[str, ...] = field(default=())
+    notices: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -62,8 +62,8 @@ class FeatureTable:
         values = _dense(self.values[[row]])[0]
         column = int(test(values).argmax())
         return int(counts.sum()), (
-            f"{self.name}, sample {self.samples[row]!r}, taxon {self.features[column]!r}: "
-            f"the value {values[column]:.10g}"
+            f"{self.name}, sample {self.samples[row]!r}, taxon "
+            f"{abridged(self.features[column])!r}: the value {values[column]:.10g}"
         )
 
     def noting(self, *notices: str) -> "FeatureTable":

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from biascal.errors import InputError
-from biascal.io.labels import ID, TOTAL, means
+from biascal.io.labels import ID, TOTAL, abridged, means
 from biascal.io.results import FORMULA_START
 from biascal.io.source import check_cells
 from biascal.simplex import Array
@@ -48,6 +48,15 @@ class Grid:
         """One column's text."""
         return self.text(self.codes[:, position])
 
+    def ids(self, position: int) -> list[str]:
+        """The text of a column that must name every row."""
+        if len(empty := np.flatnonzero(self.codes[:, position] == 0)):
+            raise InputError(
+                f"{self.name}, row {self.lines[empty[0]]}: has no id in column {position + 1}. "
+                "Name the row, or remove it if it holds totals, units or a second header."
+            )
+        return self.column(position)
+
     def find(self, pattern: str) -> list[int]:
         """The columns whose header has this meaning."""
         return [at for at, header in enumerate(self.header) if means(pattern, header)]
@@ -71,9 +80,9 @@ class Grid:
 
     def place(self, row: int, column: int) -> str:
         """Where a cell is, for a message."""
-        first = self.text(self.codes[row, :1])[0][:60]
+        first, header = map(abridged, (self.text(self.codes[row, :1])[0], self.header[column]))
         line = "" if self.format == "DataFrame" else f"{self.lines[row]} "
-        return f"{self.name}, row {line}({first!r}), column {self.header[column]!r}"
+        return f"{self.name}, row {line}({first!r}), column {header!r}"
 
     def words_like(self, pattern: str) -> Array:
         """Which words match a pattern in full, in any letter case."""
@@ -118,7 +127,8 @@ def grid_from_rows(
     del flat
     grid = Grid(name, format, [], codes, words, np.array(lines, int), separator)
     fence = grid.words_like("```.*")[codes[:, 0]]
-    return _tidy(_take_header(grid.keep_rows(codes.any(axis=1) & ~fence)))
+    short = grid.lines[np.array(lengths) < width]
+    return _tidy(_take_header(grid.keep_rows(codes.any(axis=1) & ~fence), short))
 
 
 def grid_from_frame(frame: pd.DataFrame, name: str, format: str = "DataFrame") -> Grid:
@@ -165,14 +175,18 @@ def _join(blocks: list[tuple[Array, pa.Array]]) -> tuple[Array, pa.Array]:
     return flat, words
 
 
-def _take_header(grid: Grid) -> Grid:
+def _take_header(grid: Grid, short_lines: Array) -> Grid:
     if not len(grid.codes):
         raise InputError(f"{grid.name}: is empty. Export the table again.")
     at = _header_row(grid)
     header, body = grid.text(grid.codes[at]), grid.codes[at + 1 :]
     one_short = header[0] and not header[-1] and len(body) and body[:, -1].all()
     if one_short and all(header[:-1]) and not means(ID, header[0]):
-        header = ["", *header[:-1]]  # R's write.table gives the row names no header
+        # R's write.table gives the row names no header. A spreadsheet then pads the line, which
+        # looks like ids in an unnamed last column.
+        ids_last = grid.numeric[body[:, 0]].all() and not grid.numeric[body[:, -1]].any()
+        if grid.lines[at] in short_lines or not ids_last:
+            header = ["", *header[:-1]]
     return replace(grid, header=header, codes=body, lines=grid.lines[at + 1 :])
 
 
@@ -196,7 +210,7 @@ def _header_row(grid: Grid) -> int:
         # A row of data is no header just because the header leaves several columns unnamed.
         amounts = grid.numeric[top[at, 1:]]
         is_data = top[at, 0] and not means(ID, first[at]) and numbers[at] >= max(numbers[below], 2)
-        if at and is_data and not remark[at - 1] and top[at - 1, 1:][amounts].all():
+        if at and is_data and not remark[at - 1] and (top[at - 1, 1:][amounts] > 0).mean() > 0.5:
             return at - 1
         # Group names and export details can be as wide as the table, but its header follows them.
         follows = means(ID, first[below]) and first[below][-1] != "#" and not numbers[below]

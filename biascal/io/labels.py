@@ -17,9 +17,10 @@ TAXON = (
 )
 ID = rf"{SAMPLE}|{TAXON}|id|name|index|rownames?|unnamed0"
 LINEAGE = r"(consensus)?(taxonomy|lineage)|taxon|classification|taxpath"
+SHARE = r"(rel|relative)abundance|proportion|percent(age)?|fraction|share"
 AMOUNT = (
-    r"(read|raw)?counts?|n|n?reads|(rel|relative)?abundance|value|freq|frequency|proportion"
-    r"|percent(age)?|fraction|share|parts|nominal|expected|actual|observed|newestreads"
+    rf"{SHARE}|(read|raw)?counts?|n|n?reads|abundance|value|freq|frequency|parts|nominal|expected"
+    r"|actual|observed|newestreads"
 )
 TOTAL = (
     r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?"
@@ -28,17 +29,22 @@ TOTAL = (
 ABOUT_FEATURES = (
     r"(ncbi|clade)?tax(onomy|on)?ids?|confidence|consensus|(seq|sequence)?length|size|identity"
     r"|evalue|prevalence|mean|average|sequence|notes?|comments?|description|additionalspecies"
+    r"|boot(strap)?(kingdom|phylum|class|order|family|genus|species)"
 )
 ABOUT_SAMPLES = (
     r"(plate|batch|run|lane|well|barcode|replicate|rep|subject|patient|individual|group|site|lab"
     r"|protocol|treatment|cage|visit)(id|no|number)?|day|week|year|time(point)?|date|age|sex|bmi"
     r"|ph|weight|temperature|latitude|longitude|(read|sequencing)?depth|librarysize|n?reads"
-    r"|dilution(factor)?|(dna)?conc(entration)?(ngul|ngμl)?|biomass|notes?|comments?|description"
+    r"|dilution(factor)?|dna|qubit|(dna)?conc(entration)?|(dna|qubit|conc)\w*ng(per)?[uμm]l|biomass"
+    r"|notes?|comments?|description|label|num(otu|asv|phylo)s"
 )
+ABOUT_EITHER = f"{ABOUT_SAMPLES}|{ABOUT_FEATURES}"
 MISSING = r"|na|nan|null|none|nd"
 
 # These are matched against ids as they are written.
-ANONYMOUS_FEATURE = r"(?i:(?:z?otu|asv|sv|seq|denovo)[ _.-]?\d+)|[0-9a-f]{32}|[ACGTN]{30,}"
+SEQUENCE = r"(?i:[ACGTN]{30,})"
+ANONYMOUS_FEATURE = rf"(?i:(?:z?otu|asv|sv|seq|denovo)[ _.-]?\d+)|[0-9a-f]{{32}}|{SEQUENCE}"
+SPREADSHEET_ERROR = r"#.*[!?]|#n/a"
 LINEAGE_TEXT = r"(?:[a-z]{1,2}|D_\d+)__.*|[^;|]+[;|].*"
 
 
@@ -62,10 +68,15 @@ def loose(text: str) -> str:
     return re.sub(r"[\s_.-]+", " ", unicodedata.normalize("NFC", text).casefold()).strip()
 
 
-def as_names(given: Iterable[object] | None) -> list[str]:
+def abridged(name: str) -> str:
+    """A sequence or lineage cut to both its ends, for a message."""
+    return name if len(name) <= 70 else f"{name[:20]}...{name[-45:]}"
+
+
+def as_names(given: object) -> list[str]:
     """Distinct names as text, from several, one or none."""
-    names = [given] if isinstance(given, str) else () if given is None else given
-    return list(dict.fromkeys(str(name).strip() for name in names))
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return list(dict.fromkeys(str(name).strip() for name in names if name is not None))
 
 
 def locate(wanted: Iterable[str], among: Sequence[str]) -> dict[str, str]:
@@ -99,8 +110,8 @@ def find_samples(
     if absent := [id for id in wanted if id not in found]:
         raise InputError(
             f"{asker}: {listing(absent)} {'is' if len(absent) == 1 else 'are'} not among the "
-            f"samples of {name}. The nearest ids are {nearest(absent[0], among)}. "
-            "Correct the id, or remove it."
+            f"samples of {name}. The nearest to {absent[0]!r} are {nearest(absent[0], among)}. "
+            "Spell each id as it stands there, or remove it."
         )
     return [found[id] for id in wanted]
 

@@ -15,10 +15,16 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
 from biascal.io.formats.tables import Clues
 from biascal.io.grid import Grid
-from biascal.io.labels import as_names, find_samples
+from biascal.io.labels import SPREADSHEET_ERROR, as_names, find_samples
 from biascal.io.lineage import rank_index
 from biascal.io.name_map import read_name_map
-from biascal.io.nominal import control_rows, parts_notices, read_nominal, standard_table
+from biascal.io.nominal import (
+    chosen_composition,
+    control_rows,
+    parts_notices,
+    read_nominal,
+    standard_table,
+)
 from biascal.io.orientation import CERTAIN, known_ids
 from biascal.io.sheet import (
     align_sheet,
@@ -85,13 +91,14 @@ def load_experiment(
     controls, known_samples = as_names(controls), as_names(known_samples)
     composition = _open_composition(nominal, standard, controls)
     table = load_features(
-        counts, samples, composition, [*controls, *known_samples], members, **reading
+        counts, samples, composition, [*controls, *known_samples], members, batch, **reading
     )
     find_samples(known_samples, table.samples, "--blanks", table.name, exactly=True)
     known = pd.DataFrame()
     if composition is not None:
         clues = Clues(known_ids(table.samples, table.features), decimal=reading.get("decimal"))
         given, _ = read_nominal(composition, clues)
+        given = chosen_composition(given, table, controls)
         known = control_rows(given, table, controls, spike_in)
         table = table.noting(*given.notices, *parts_notices(given))
     table, kept = exclude_taxa(table, reading.get("exclude"), [*known.columns, *members])
@@ -119,6 +126,7 @@ def load_features(
     composition: Grid | FeatureTable | None = None,
     sample_ids: Sequence[str] = (),
     members: Sequence[str] = (),
+    batch: str | None = None,
     **reading: Unpack[Reading],
 ) -> FeatureTable:
     """The counts with their lineages and sheet, oriented by the ids that the rest shares."""
@@ -136,9 +144,8 @@ def load_features(
         if len(given.samples) == 1:  # its label may be a mere heading, such as "value"
             given, evidence = replace(given, samples=[]), CERTAIN
         known = {**known_ids(given.samples, given.features, min(evidence, CERTAIN)), **known}
-    clues = Clues(
-        known, sheet.header if sheet else (), reading.get("orientation"), reading.get("decimal")
-    )
+    metadata = sheet.header if sheet else as_names(batch)
+    clues = Clues(known, metadata, reading.get("orientation"), reading.get("decimal"))
     rank, excluded = rank_index(reading.get("rank")), as_names(reading.get("exclude"))
     table = read_counts(counts, clues, reading.get("table"), rank, excluded)
     if taxonomy:
@@ -162,10 +169,11 @@ def _open_composition(
 
 
 def _batches(sheet: pd.DataFrame, column: str | None, has_reads: np.ndarray) -> pd.Series:
-    if not column:
+    if column is None or str(column) == "":
         return pd.Series(ONE_BATCH, sheet.index)
     batches = sheet_column(sheet, column, "--batch")
-    if len(lacking := batches.index[(batches == "") & has_reads]):
+    empty = batches.str.fullmatch(f"|{SPREADSHEET_ERROR}", case=False)
+    if len(lacking := batches.index[empty & has_reads]):
         raise InputError(
             f"{sheet.attrs['name']}, column {batches.name!r}: gives no batch for "
             f"{listing(lacking)}. Give every sample of the counts a row and a batch."

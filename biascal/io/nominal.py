@@ -11,7 +11,7 @@ from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
-from biascal.io.labels import SAMPLE, find_samples, locate, loose, means
+from biascal.io.labels import SAMPLE, abridged, find_samples, locate, loose, means
 from biascal.io.numbers import sums_to
 from biascal.io.standards import find_standard
 from biascal.simplex import Array
@@ -32,7 +32,8 @@ def read_nominal(content: Grid | FeatureTable, clues: Clues) -> tuple[FeatureTab
         return content, np.inf
     value = content.header[-1]
     is_number = re.fullmatch(r"[\d.,]+(e[+-]?\d+)? ?%?", value, re.IGNORECASE)
-    if len(content.header) == 2 and is_number and clues.known.get(loose(value), 0) <= 0:
+    two_typed_columns = len(content.header) == 2 and content.format != "DataFrame"
+    if two_typed_columns and is_number and clues.known.get(loose(value), 0) <= 0:
         content = content.under_header(["taxon", "value"])
     clues = replace(clues, optional=True)
     table, evidence = read_table(content, clues)
@@ -43,6 +44,27 @@ def read_nominal(content: Grid | FeatureTable, clues: Clues) -> tuple[FeatureTab
         flipped = "columns" if table.samples[0] not in content.header else "rows"
         table, evidence = read_table(content, replace(clues, orientation=f"samples-in-{flipped}"))
     return table, evidence
+
+
+def chosen_composition(
+    nominal: FeatureTable, counts: FeatureTable, controls: Sequence[str]
+) -> FeatureTable:
+    """Of a maker's data sheet, whose columns name no sample, the one that is a composition."""
+    if len(nominal.samples) == 1 or not controls or locate(nominal.samples, counts.samples):
+        return nominal
+    given = nominal.frame()
+    totals = given.sum(axis=1).to_numpy()
+    wholes = given[sums_to(totals, 1) | sums_to(totals, 100)]
+    if len(wholes) != 1:
+        raise InputError(
+            f"{nominal.name}: gives values for {listing(nominal.samples)}, and none is a sample of "
+            f"{counts.name}. Keep only the composition of {listing(controls, 3)}, or name "
+            "each composition for its sample."
+        )
+    return replace(nominal, values=wholes.to_numpy(), samples=list(wholes.index)).noting(
+        f"{nominal.name}: the nominal values are those under {wholes.index[0]!r}, as no others "
+        "sum to 1 or 100."
+    )
 
 
 def control_rows(
@@ -95,8 +117,9 @@ def _check_sums(nominal: FeatureTable, values: Array, spike_in: bool) -> None:
         if not totals[row]:
             raise InputError(f"{place}: has no member. Remove it; a blank goes in --blanks.")
         if not whole[row] and (empty := np.isnan(values[row])).any():
+            lacking = (abridged(nominal.features[at]) for at in np.flatnonzero(empty))
             raise InputError(
-                f"{place}: the value of {listing(np.array(nominal.features)[empty])} is missing, "
+                f"{place}: the value of {listing(lacking)} is missing, "
                 f"and the rest sum to {totals[row]:.6g}. Fill it in, with 0 for none."
             )
         if slipped[row]:

@@ -124,15 +124,17 @@ def _not_a_number(grid: Grid, columns: Sequence[int], faulty: Array) -> InputErr
     row, column = np.argwhere(faulty)[0]
     code = grid.codes[row, columns[column]]
     word, place = grid.words[code].as_py(), grid.place(row, columns[column])
-    if faulty[row].all() and not grid.numeric[grid.codes[row, columns]].any() and word:
+    if word and len(columns) > 1 and not grid.numeric[grid.codes[row, columns]].any():
         cause = f"{word[:60]!r} is not a number. Remove rows of units, notes or second headers"
     elif means(MISSING, word):
         cause = f"the value is missing ({word!r}). Write 0 for none"
         if row == len(faulty) - 1 and not grid.codes[row, columns[column] :].any():
             cause += "; if the file is truncated, copy it again"
+        elif faulty[:, column].all():
+            cause += ", or remove the column"
     elif grid.numeric[code]:
         cause = f"{word!r} does not fit the other numbers. Use one decimal mark throughout"
     else:
         cause = f"{word[:60]!r} is not a number. Correct the cell"
-    others = f" {faulty.sum() - 1:,} more cells are affected." if faulty.sum() > 1 else ""
+    others = f" In all, {faulty.sum():,} cells are affected." if faulty.sum() > 1 else ""
     return InputError(f"{place}: {cause}.{others}")

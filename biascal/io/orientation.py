@@ -11,6 +11,7 @@ from biascal.simplex import Array
 
 ORIENTATIONS = ("samples-in-rows", "samples-in-columns")
 CERTAIN = 100.0
+BY_LOOKS = 10.0  # the most evidence that the look of the names can give
 Known = Mapping[str, float]  # evidence from other tables: positive for samples, negative for taxa
 
 _SAMPLE_LIKE = re.compile(

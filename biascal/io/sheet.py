@@ -7,9 +7,9 @@ import pandas as pd
 from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
-from biascal.io.formats.tables import counts_rows
+from biascal.io.formats.tables import first_column
 from biascal.io.grid import Grid, grid_from_frame
-from biascal.io.labels import SAMPLE, check_unique, locate
+from biascal.io.labels import SAMPLE, bare, check_unique, locate
 from biascal.io.numbers import read_numbers
 from biascal.io.source import Source
 
@@ -17,7 +17,7 @@ from biascal.io.source import Source
 def read_sheet(source: Source) -> pd.DataFrame:
     """A sample sheet as text, indexed by its first column."""
     grid = open_sheet(source)
-    return _indexed(grid, _first_column(grid))
+    return _indexed(grid, first_column(grid))
 
 
 def open_sheet(source: Source) -> Grid:
@@ -40,7 +40,7 @@ def open_sheet(source: Source) -> Grid:
 
 def sheet_ids(grid: Grid) -> list[str]:
     """The cells that probably name samples."""
-    return [id for at in {_first_column(grid), *grid.find(SAMPLE)} for id in grid.column(at) if id]
+    return [id for at in {first_column(grid), *grid.find(SAMPLE)} for id in grid.column(at) if id]
 
 
 def align_sheet(grid: Grid, samples: list[str]) -> tuple[pd.DataFrame, list[str]]:
@@ -48,7 +48,7 @@ def align_sheet(grid: Grid, samples: list[str]) -> tuple[pd.DataFrame, list[str]
 
     The ids are in the first column, unless another column names more of the samples.
     """
-    first = _first_column(grid)
+    first = first_column(grid)
     column, found = first, locate(samples, grid.column(first))
     for other in range(len(grid.header)) if len(found) < len(samples) else ():
         cells = list(filter(None, grid.column(other)))
@@ -72,15 +72,19 @@ def align_sheet(grid: Grid, samples: list[str]) -> tuple[pd.DataFrame, list[str]
 
 
 def sheet_column(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
-    """One column as text; letter case does not matter. `flag` is the option that asked for it."""
+    """One column as text; case and punctuation do not matter. `flag` is the option that asked."""
+    if not isinstance(name, str):
+        raise InputError(f"{flag} takes the name of a sheet's column, not {type(name).__name__}.")
     if not len(sheet.columns):
         raise InputError(f"{flag} {name} needs a sample sheet with that column. Give --samples.")
-    if not (found := locate([name], list(sheet.columns))):
+    found = [column for column in sheet.columns if column == name]
+    found = found or [column for column in sheet.columns if bare(column) == bare(name) != ""]
+    if len(found) != 1:
         raise InputError(
             f"{sheet.attrs.get('name', 'The sample sheet')} has no column {name!r}. "
             f"Give {flag} one of {listing(sheet.columns, 20)}."
         )
-    return sheet[found[name]]
+    return sheet[found[0]]
 
 
 def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
@@ -96,15 +100,16 @@ def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
 def check_levels(column: pd.Series, place: str) -> None:
     """Refuse categories that are probably one, typed in two ways."""
     levels = pd.Series(column.unique())
-    if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
-        raise InputError(
-            f"{place}: {listing(alike)} differ only in letter case. Spell a level one way, "
-            "or give different levels different names."
-        )
-
-
-def _first_column(grid: Grid) -> int:
-    return int(counts_rows(grid) and len(grid.header) > 1)
+    spellings = {
+        "letter case": levels.str.casefold(),
+        "a decimal point": levels.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True),
+    }
+    for difference, spelling in spellings.items():
+        if len(alike := levels[spelling.duplicated(keep=False)]):
+            raise InputError(
+                f"{place}: {listing(alike)} differ only in {difference}. Spell a level one way, "
+                "or give different levels different names."
+            )
 
 
 def _indexed(grid: Grid, column: int) -> pd.DataFrame:

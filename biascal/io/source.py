@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
+
+import numpy as np
 
 from biascal.errors import InputError
 
@@ -15,6 +17,7 @@ Source: TypeAlias = Any  # a path, a DataFrame, a Series or a biom.Table
 
 MAX_BYTES = 2**30
 MAX_CELLS = 100_000_000
+_CELL_ENDS = b"\t;,\n"
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh9": bz2.open,
@@ -50,7 +53,7 @@ def parsing(name: str, expected: str) -> Iterator[None]:
     except Exception as error:
         raise InputError(
             f"{name}: cannot be read as {expected} ({str(error)[:200] or type(error).__name__}). "
-            "It may be truncated or damaged: copy or export it again."
+            "It may be truncated, damaged or the wrong file: check the path, or export it again."
         ) from error
 
 
@@ -59,15 +62,29 @@ def read_bytes(path: Path) -> bytes:
     name = str(path)
     try:
         check_bytes(path.stat().st_size, name)
-        data = path.read_bytes()
+        # A pipe, such as <(zcat table.gz), cannot be read twice.
+        file = path.open("rb") if path.is_file() else BytesIO(path.read_bytes())
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}. Give the path of a readable file.") from None
-    for magic, unpacker in _UNPACKERS.items():
-        if data.startswith(magic):
-            with parsing(name, "a compressed file"), unpacker(BytesIO(data)) as stream:
-                size = 0
-                while block := stream.read(2**22):  # measured before any of it is kept
-                    check_bytes(size := size + len(block), name)
-                stream.seek(0)
-                return stream.read(size)
-    return data
+    with file:
+        head = file.read(8)
+        file.seek(0)
+        for magic, unpacker in _UNPACKERS.items():
+            if head.startswith(magic):
+                with parsing(name, "a compressed file"), unpacker(file) as stream:
+                    return read_stream(stream, name)
+        return read_stream(file, name)
+
+
+def read_stream(stream: IO[bytes], name: str) -> bytes:
+    """All of a stream. It is measured first, so that a refusal takes no memory."""
+    is_json = stream.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+    stream.seek(0)
+    size, marks = 0, np.zeros(len(_CELL_ENDS), int)
+    while block := stream.read(2**22):
+        check_bytes(size := size + len(block), name)
+        if not is_json:  # whose commas also part the row, column and value of one cell
+            marks += [np.count_nonzero(np.frombuffer(block, np.uint8) == end) for end in _CELL_ENDS]
+            check_cells(marks.max(), name)
+    stream.seek(0)
+    return stream.read(size)

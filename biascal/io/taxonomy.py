@@ -6,10 +6,10 @@ from dataclasses import replace
 from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
-from biascal.io.formats.tables import counts_rows, lineages_in
+from biascal.io.formats.tables import first_column, lineages_in
 from biascal.io.grid import Grid
 from biascal.io.labels import LINEAGE_TEXT, check_unique, locate, loose
-from biascal.io.lineage import RANKS, parse
+from biascal.io.lineage import RANKS, parse, rank_of_header
 from biascal.io.source import Source
 
 
@@ -18,13 +18,15 @@ def open_taxonomy(source: Source) -> tuple[str, list[list[str]], list[str]]:
     content = open_source(source, "taxonomy")
     if isinstance(content, FeatureTable):
         return content.name, [content.features], content.names
-    ids = list(range(min(1 + counts_rows(content), len(content.header))))
-    lineages = lineages_in(content, range(1, len(content.header))) or _only_column(content)
-    columns = [content.column(at) for at in reversed(ids)]
+    every = range(len(content.header))
+    named = content.find("|(otu|asv|feature)(id)?|id|seq(uence)?")
+    # The first column holds the ids, whatever its header, unless it is a rank and they come later.
+    ids_later = bool(named) and rank_of_header(content.header[0]) is not None
+    lineages = lineages_in(content, every if ids_later else every[1:]) or _only_column(content)
     if headerless := [cell for cell in content.header[1:] if re.fullmatch(LINEAGE_TEXT, cell)]:
-        return content.name, [[content.header[0], *columns[-1]]], [headerless[0], *lineages]
-    others = content.find("(otu|asv|feature)(id)?|id|seq(uence)?")
-    return content.name, columns + [content.column(at) for at in others], lineages
+        return content.name, [[content.header[0], *content.column(0)]], [headerless[0], *lineages]
+    ids = named if ids_later else [first_column(content), 0, *named]
+    return content.name, [content.column(at) for at in dict.fromkeys(ids)], lineages
 
 
 def with_taxonomy(
@@ -61,7 +63,7 @@ def labels_at(table: FeatureTable, rank: int | None) -> list[str]:
 
 
 def _only_column(grid: Grid) -> list[str]:
-    if len(grid.header) - counts_rows(grid) > 2 or grid.numeric[grid.codes[:, -1]].all():
+    if len(grid.header) - first_column(grid) > 2 or grid.numeric[grid.codes[:, -1]].all():
         raise InputError(
             f"{grid.name}: has no lineages among its columns {listing(grid.header)}. Give feature "
             "ids first, then a column Taxon, or columns such as Family, Genus and Species."

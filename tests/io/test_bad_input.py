@@ -43,6 +43,9 @@ TABLE = pd.DataFrame({"x": [10, 30], "y": [20, 40]}, ["mock", "gut"])
         ("sample,taxon,count\na,x,1\na,x,2\n", "row 3 .*duplicate row"),
         ("sample,diet\na,fish\nb,soy\n", "no column of numbers"),
         ("Feature ID\tTaxon\tConfidence\na\tg__A\t0.9\n", "looks like a taxonomy"),
+        ("#OTU ID,a,,c,d,taxonomy\n" + "o,4,5,6,7,k__B;p__F\n" * 3, "column 3 has a value but no"),
+        ("sample,x,y,z\na,1,2,\nb,3,4,\n", "column 'z': the value is missing.*remove the column"),
+        ("label\tGroup\tnumOtus\tOtu1\n1\t\t1\t5\n1\tb\t1\t6\n", "row 2: has no id"),
         ("sample,x,y\n", "no rows"),
         ("", "is empty"),
         (">seq1\nACGT\n", "no table"),
@@ -72,6 +75,11 @@ def test_bad_counts(saved, content, message):
         ({"nominal": "sample,x,y\nmock,1,1\nmock,1,2"}, "duplicate sample id"),
         ({"nominal": "taxon,value\nx,1\ny,1"}, "--controls ID,ID.*mocks: mock"),
         ({"nominal": "taxon,DNA,16S\nx,50,40\ny,50,60", "controls": ["mock"]}, "'DNA', '16S'"),
+        ({"nominal": "taxon,a,b\nx,5,4\ny,5,6", "controls": ["mock"]}, "Keep only the composition"),
+        ({"samples": "id,Run\nmock,1\ngut,1.0", "batch": "Run"}, "only in a decimal point"),
+        ({"samples": "id,Run\nmock,1\ngut,#N/A", "batch": "Run"}, "no batch for 'gut'"),
+        ({"samples": "id,Run\nmock,1\ngut,2", "batch": TABLE["x"]}, "takes the name of"),
+        ({"name_map": "member,feature\nb,y\n,x"}, "has no id in column 1"),
         ({"standard": "zymo-d6300", "controls": ["mock"]}, "'zymo-d6300-16s'"),
         ({"standard": "zymo-d6300-16s", "controls": ["mokc"]}, "--controls: 'mokc'.*'mock'"),
         ({"standard": "zymo-d6300-16s", "nominal": "a,b\nc,1"}, "Give one"),
@@ -92,9 +100,8 @@ def test_bad_counts(saved, content, message):
     ],
 )
 def test_tables_that_do_not_fit_together(saved, options, message):
-    files = {
-        key: saved(options[key], key) for key in {"nominal", "samples", "taxonomy"} & {*options}
-    }
+    tables = {"nominal", "samples", "taxonomy", "name_map"} & {*options}
+    files = {key: saved(options[key], key) for key in tables}
     with pytest.raises(InputError, match=message):
         load_experiment(saved(GOOD), **options | files)
 
@@ -138,6 +145,15 @@ def test_cells_are_limited(saved, tmp_path):
     for path in (saved(ragged), tmp_path / "table.biom"):
         with pytest.raises(InputError, match="limit of 100,000,000 cells"):
             load_experiment(path)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_text_past_the_cell_limit_is_refused_before_it_is_parsed(saved, monkeypatch, pack):
+    monkeypatch.setattr(source, "MAX_CELLS", 5)
+    with pytest.raises(InputError, match="limit of 5 cells"):
+        source.read_bytes(saved(pack(GOOD.encode())))
+    sparse = b'{"data": [[0, 0, 1], [1, 1, 2], [2, 2, 3]]}'
+    assert source.read_bytes(saved(pack(sparse))) == sparse
 
 
 def test_a_huge_sparse_table_is_read_and_summed_but_never_made_dense():

@@ -140,7 +140,8 @@ def test_metaphlan_in_gtdb_names_is_nested_but_unresolved_calls_are_not(saved):
     ranks = [f"{letter}__X" for letter in "dpcofgs"]
     rows = [";".join(ranks[: at + 1]) + "\t100\n" for at in range(7)]
     assert biascal.inspect(saved("#clade_name\trelative_abundance\n" + "".join(rows))).taxa == 1
-    assert biascal.inspect(saved("taxon\tgut\n" + "".join(rows[4:]))).total == 300
+    unresolved = "".join(rows[4:]).replace("100", "70")
+    assert biascal.inspect(saved("taxon\tgut\n" + unresolved)).total == 210
 
 
 @pytest.mark.parametrize(
@@ -311,3 +312,45 @@ def test_costea_profiles_find_their_ids_in_a_later_column(public):
     assert metaphlan.sheet.loc["ERR1971013", "Sample"] == "QM"
     assert metaphlan.counts.columns.str.contains(r"\|s__[^|]+$").all()
     np.testing.assert_allclose(metaphlan.counts.sum(axis=1), np.ones(29))
+
+
+@pytest.mark.parametrize(
+    ("above", "genus"), [("g__A", ""), ("k__B", "k__B|p__F|g__A|")], ids=["bare names", "a gap"]
+)
+def test_ranks_that_each_make_a_whole_are_never_summed(saved, above, genus):
+    text = f"clade_name\tgut\n{above}\t100\n{genus}s__A_bus\t60\n{genus}s__A_cus\t40\n"
+    found = load_experiment(saved(text))
+    assert (found.kind, found.counts.loc["gut"].tolist()) == ("relative", [0.6, 0.4])
+
+
+def test_metaphlan_cut_down_to_species_and_strains_is_summed_to_genus(saved):
+    rows = ["g__A|s__A_bus\t20", "g__A|s__A_bus|t__1\t20", "g__A|s__A_cus\t5", "g__B|s__B_dus\t75"]
+    found = load_experiment(saved("\n".join(["clade_name\tgut", *rows])), rank="genus")
+    assert found.counts.loc["gut"].to_dict() == {"A": 0.25, "B": 0.75}
+
+
+def test_mothur_without_its_label_column(saved):
+    found = load_experiment(saved("Group\tnumOtus\tOtu1\tOtu2\na\t2\t500\t3\nb\t2\t7\t900\n"))
+    assert list(found.counts) == ["Otu1", "Otu2"]
+
+
+def test_taxonomy_with_its_ids_after_the_ranks(saved):
+    counts = pd.DataFrame({"ASV1": [5, 1], "ASV2": [7, 2]}, ["NA", "gut"])
+    taxonomy = saved("Species,Genus,ASV\nNA,Bacillus,ASV1\nNA,Listeria,ASV2\n")
+    found = load_experiment(counts, taxonomy=taxonomy, rank="genus")
+    assert found.counts.loc["NA"].to_dict() == {"Bacillus": 5, "Listeria": 7}
+
+
+def test_python_objects_as_people_build_them():
+    counts = pd.DataFrame({"Bacillus": [5, 1, 3], "Listeria": [7, 2, 4]}, ["mock", "gut", "soil"])
+    known = pd.Series({"Bacillus": 0.25, "Listeria": 0.75}, name="mock")
+    wrong_way_round = biom.Table(counts.to_numpy(), counts.index, counts.columns)
+    plates = pd.Series(list("aab"), counts.index, name="Plate")
+    for table in (wrong_way_round, counts.to_dict("index")):
+        found = load_experiment(table, nominal=known, samples=plates, batch="Plate")
+        assert found.counts.to_dict() == counts.to_dict()
+        assert found.nominal.loc["mock"].to_dict() == known.to_dict()
+        assert found.batch.to_dict() == plates.to_dict()
+    numbered = counts.set_axis([0, 1], axis="columns")
+    found = load_experiment(numbered, nominal=known, name_map=pd.Series([1, 0], known.index))
+    assert found.counts.loc["mock"].to_dict() == {"Bacillus": 7, "Listeria": 5}

@@ -39,6 +39,11 @@ SAVED = {
     "metadata": "sample,Plate,Bacillus subtilis,Bactérie,Note\n001,1,1200,30,\n"
     "NA,1,0,12345,redo\n1E5,2,7,560,\n",
     "two unnamed columns": ",,Bacillus subtilis,Bactérie\n001,a,1200,30\nNA,a,0,12345\n1E5,b,7,560",
+    "unused metadata": "sample,Bacillus subtilis,Bactérie,Diet,Remark\n001,1200,30,a,\n"
+    "NA,0,12345,b,NA\n1E5,7,560,a,\n",
+    "concentration": "sample,DNA (ng/µl),Bacillus subtilis,Bactérie\n001,4,1200,30\n"
+    "NA,,0,12345\n1E5,9,7,560\n",
+    "rounding error": CLEAN.replace("560", "559.9999999999999"),
     "spaces": CLEAN.replace(",", " , "),
     "header case": CLEAN.replace("sample", "SAMPLE ID"),
     "thousands commas": CLEAN.replace("1200", '"1,200"').replace("12345", '"12,345"'),
@@ -70,6 +75,34 @@ def test_percentages_become_shares(saved, rows):
     found = load_experiment(saved(f"sample;x;y\n{rows}\nblank;0;0\n"))
     assert found.kind == "relative"
     np.testing.assert_allclose(found.counts, [[0.125, 0.875], [0.5, 0.5], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "text", ["taxon,a (%)\nx,20\ny,60\n", "sample,taxon,relative_abundance\na,x,20\na,y,60\n"]
+)
+def test_a_header_can_say_that_whole_numbers_are_percentages(saved, text):
+    found = load_experiment(saved(text))
+    assert (found.kind, found.counts.iloc[0].tolist()) == ("relative", [0.25, 0.75])
+
+
+def test_ids_in_an_unnamed_last_column_do_not_shift_the_header(saved):
+    found = load_experiment(saved("ASV1,ASV2,\n5,6,gut\n7,8,soil\n"))
+    assert found.counts.loc["soil"].to_dict() == {"ASV1": 7, "ASV2": 8}
+    by_r = load_experiment(saved("gut\tlineage\n41\t5\tk__B;g__A\n97\t7\tk__B;g__C\n"))
+    assert by_r.counts.loc["gut"].tolist() == [5, 7]
+
+
+def test_a_batch_column_among_the_counts_is_no_taxon(saved):
+    found = load_experiment(saved("sample,x,y,Flow cell\na,1,2,7\nb,3,4,9\n"), batch="flow_cell")
+    assert (list(found.counts), list(found.batch)) == (["x", "y"], ["7", "9"])
+
+
+def test_a_makers_data_sheet_gives_its_one_composition(saved):
+    sheet = "Species,ATCC,Percent,Genome (Mb)\nBacillus subtilis,6633,40,4.0\nListeria,19115,60,2.9"
+    counts = pd.DataFrame(9, ["mock", "gut"], ["Bacillus subtilis", "Listeria"])
+    found = load_experiment(counts, nominal=saved(sheet), controls=["mock"])
+    assert found.nominal.loc["mock"].tolist() == [0.4, 0.6]
+    assert "under 'Percent'" in found.notices[0]
 
 
 def test_whole_percentages_are_not_reads_even_after_an_exclusion(saved):

@@ -58,6 +58,8 @@ def read_json(data: bytes, name: str) -> FeatureTable:
             ([item["id"] for item in items], [item.get("metadata") for item in items])
             for items in (content["rows"], content["columns"])
         )
+        if content["matrix_type"] not in ("sparse", "dense"):
+            raise ValueError("its matrix_type is neither 'sparse' nor 'dense'")
         sparse = content["matrix_type"] == "sparse"
         check_cells(data.count(b"[" if sparse else b",", *matrix.span(1)), name)
         text = matrix[1].translate(bytes.maketrans(b"[],", b"   ")).strip()

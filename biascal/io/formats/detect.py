@@ -17,7 +17,7 @@ from biascal.io.formats.excel import read_workbook
 from biascal.io.formats.r import read_r
 from biascal.io.formats.text import read_text
 from biascal.io.grid import Grid, grid_from_frame
-from biascal.io.source import Source, check_bytes, parsing, read_bytes
+from biascal.io.source import Source, check_bytes, parsing, read_bytes, read_stream
 
 _QIIME_TABLES = r"[^/]+/data/(feature-table\.biom|taxonomy\.tsv|metadata\.tsv|level-(\d+)\.csv)"
 
@@ -27,8 +27,11 @@ def open_source(source: Source, role: Role, table: str | None = None) -> Grid | 
     name = f"the {role} table"
     if isinstance(source, str | os.PathLike):
         return _open_bytes(read_bytes(Path(source).expanduser()), str(source), role, table)
-    if isinstance(source, dict | pd.Series):
-        source = pd.Series(source).rename("value").to_frame()
+    if isinstance(source, dict):
+        nested = source and all(isinstance(row, dict | pd.Series) for row in source.values())
+        source = pd.DataFrame(source).T if nested else pd.Series(source)
+    if isinstance(source, pd.Series):
+        source = source.to_frame("value" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
         if source.size and all(getattr(dtype, "fill_value", None) == 0 for dtype in source.dtypes):
             samples, features = (list(map(str, axis)) for axis in source.axes)
@@ -77,7 +80,7 @@ def _open_archive(data: bytes, name: str, role: Role, table: str | None) -> Grid
             return _open_qiime(zip, name, declared[1].strip() if declared else "", role, table)
         if len(members) != 1:
             raise InputError(f"{name}: is an archive of {listing(members, 3)}. Give one table.")
-        return _open_table(zip.read(members[0]), name)
+        return _open_table(read_stream(zip.open(members[0]), name), name)
 
 
 def _open_qiime(
@@ -96,7 +99,8 @@ def _open_qiime(
     found.sort(key=lambda match: int(match[2] or 0))  # a bar plot's deepest level comes last
     paths = {Path(match[1]).stem: match[0] for match in found}
     path = paths[choose(list(paths), name, role, table)] if table else found[-1][0]
-    content = replace(_open_table(zip.read(path), name), format=f"QIIME 2 {type}")
+    data = read_stream(zip.open(path), name)
+    content = replace(_open_table(data, name), format=f"QIIME 2 {type}")
     if isinstance(content, FeatureTable):
         return replace(content, relative="RelativeFrequency" in type)
     return content

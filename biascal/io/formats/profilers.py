@@ -13,7 +13,7 @@ from biascal.io.formats.choice import choose
 from biascal.io.grid import Grid
 from biascal.io.labels import ABOUT_FEATURES, bare, means
 from biascal.io.lineage import RANKS, SPECIES, depth
-from biascal.io.numbers import read_numbers
+from biascal.io.numbers import are_wholes, read_numbers
 
 _NO_SAMPLE_NAME = r"unnamedsample|relativeabundance|metaphlan\d?analysis|newestreads"
 
@@ -43,26 +43,32 @@ def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureT
 
 def one_rank(table: FeatureTable, rank: int | None) -> FeatureTable:
     """Of a MetaPhlAn-style table, which lists clades and also their parts, one rank's rows."""
-    clades = set(table.features)
-    # With semicolons, a short lineage is usually an unresolved call; only a full tree is nested.
-    piped, listed = ([c.rpartition(m)[0] in clades for c in clades if m in c] for m in "|;")
-    if not any(piped) and not (len(listed) >= SPECIES and all(listed)):
+    depths = np.array([depth(clade) for clade in table.features], float)
+    ranks = {int(at) for at in depths[depths <= SPECIES]}
+    unclassified = np.isnan(depths) & [not re.search("[|;]", c) for c in table.features]
+    rows = {at: (depths == at) | unclassified for at in ranks}
+    # Ranks that each make up the whole sample overlap, even if their names do not show it.
+    totals = (table.values @ np.where(rows[at], 1.0, 0.0) for at in ranks)
+    wholes = 0 if are_wholes(table.totals) else sum(map(are_wholes, totals))
+    if wholes < 2 and not _lists_parents(set(table.features)):
         return table
-    depths = [depth(clade) for clade in table.features]
-    ranks = {at for at in depths if at is not None and at <= SPECIES}
-    rank = max(ranks, default=SPECIES) if rank is None else rank
-    if rank not in ranks:
+    # Where the wanted rank's rows were filtered out, a lower rank's can still be summed to it.
+    read = max(ranks, default=None) if rank is None else min(ranks - set(range(rank)), default=None)
+    if read is None:
         raise InputError(
             f"{table.name}: lists clades together with their parts, and has no rows marked as "
-            f"{RANKS[rank]}. Give another --rank, or keep the rows of one rank."
+            f"{RANKS[SPECIES if rank is None else rank]}. Give another --rank, or keep the rows "
+            "of one rank."
         )
-    unclassified = [
-        at is None and not {"|", ";"} & set(c) for at, c in zip(depths, table.features, strict=True)
-    ]
-    kept = table.keep([at == rank or rest for at, rest in zip(depths, unclassified, strict=True)])
-    return replace(kept, format="MetaPhlAn").noting(
-        f"{table.name} lists every rank; only its {RANKS[rank]} rows were read."
+    return replace(table.keep(rows[read].tolist()), format="MetaPhlAn").noting(
+        f"{table.name} lists several ranks; only its {RANKS[read]} rows were read."
     )
+
+
+def _lists_parents(clades: set[str]) -> bool:
+    """With semicolons, a short lineage is usually an unresolved call, unless the tree is full."""
+    piped, listed = ([c.rpartition(m)[0] in clades for c in clades if m in c] for m in "|;")
+    return any(piped) or (len(listed) >= SPECIES and all(listed))
 
 
 def _by_column(
@@ -74,12 +80,12 @@ def _by_column(
     samples = [
         stem if means(_NO_SAMPLE_NAME, grid.header[at]) else grid.header[at] for at in columns
     ]
-    return FeatureTable(grid.name, format, values.T, samples, grid.column(ids))
+    return FeatureTable(grid.name, format, values.T, samples, grid.ids(ids))
 
 
 def _mothur_shared(grid: Grid, label: str | None, decimal: str | None) -> FeatureTable:
     """A .shared file repeats its samples for each OTU cut-off, or label."""
-    labels = grid.column(0)
+    labels = grid.ids(0)
     label = choose(list(dict.fromkeys(labels)), grid.name, "counts", label)
     grid = grid.keep_rows(np.array(labels) == label)
     declared = int(read_numbers(grid, [2])[0].max())
@@ -87,7 +93,7 @@ def _mothur_shared(grid: Grid, label: str | None, decimal: str | None) -> Featur
         raise InputError(f"{grid.name}: has fewer columns than numOtus says. Export it again.")
     values, _ = read_numbers(grid, list(range(3, 3 + declared)), decimal)
     features = grid.header[3 : 3 + declared]
-    return FeatureTable(grid.name, "mothur shared", values, grid.column(1), features)
+    return FeatureTable(grid.name, "mothur shared", values, grid.ids(1), features)
 
 
 def _bracken(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable | None:

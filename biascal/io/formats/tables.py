@@ -37,7 +37,7 @@ def read_table(grid: Grid, clues: Clues) -> tuple[FeatureTable, float]:
     """The table in a grid, and the strength of the evidence for its orientation (0 for none)."""
     numeric = _numeric_columns(grid)
     if long := _long_columns(grid, numeric, clues.known):
-        return _read_long(grid, *long, clues.decimal), np.inf
+        return _read_long(grid, *long, clues), np.inf
     return _read_wide(_without_bare_totals(grid, numeric, clues.decimal), numeric, clues)
 
 
@@ -54,16 +54,15 @@ def lineages_in(grid: Grid, columns: Sequence[int]) -> list[str] | None:
     )
 
 
-def counts_rows(grid: Grid) -> bool:
-    """Whether the first column is just the row numbers that R and pandas add."""
-    if not means("|x|unnamed0", grid.header[0]) or not grid.numeric[grid.codes[:, 0]].all():
-        return False
-    return all(re.fullmatch(r"0|[1-9]\d*", cell) for cell in grid.column(0))
+def first_column(grid: Grid) -> int:
+    """The first column of content: 1 if it follows the row numbers that R and pandas add."""
+    unnamed = len(grid.header) > 1 and means("|x|unnamed0", grid.header[0])
+    return int(unnamed and all(re.fullmatch(r"0|[1-9]\d*", cell) for cell in grid.column(0)))
 
 
 def _numeric_columns(grid: Grid) -> Array:
     """Columns meant to hold numbers. Empty and damaged ones count, so that they are reported."""
-    no_value = grid.words_like(r"|-|n/?a|nan|null|#.*[!?]|#n/a")
+    no_value = grid.words_like(rf"|-|n/?a|nan|null|{labels.SPREADSHEET_ERROR}")
     numbers = grid.numeric[grid.codes].sum(axis=0)
     words = (~grid.numeric & ~no_value)[grid.codes].sum(axis=0)
     describes = [
@@ -84,7 +83,7 @@ def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[int, int, i
     sample = _naming(grid, numeric, labels.SAMPLE)
     taxon = [*grid.find(labels.TAXON), *grid.find("name")]
     amount = [at for at in grid.find(labels.AMOUNT) if numeric[at]]
-    rest = [at for at in range(counts_rows(grid), len(numeric)) if at not in (*sample, *taxon)]
+    rest = [at for at in range(first_column(grid), len(numeric)) if at not in (*sample, *taxon)]
     repeats = any(len(set(grid.column(at))) < len(grid.codes) for at in taxon)
     one_value = (
         len(rest) == 1 and numeric[rest[0]] and sample and (repeats or not numeric[sample[0]])
@@ -93,7 +92,7 @@ def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[int, int, i
         taxon.sort(key=lambda at: -len(set(grid.column(at))))
         amount.sort(key=lambda at: not means(".*(counts?|reads)", grid.header[at]))
         return sample[0], taxon[0], (amount or rest)[0]
-    columns = range(counts_rows(grid), len(numeric))
+    columns = range(first_column(grid), len(numeric))
     text = [at for at in columns if not numeric[at]]
     if len(columns) != 3 or len(text) != 2:
         return None
@@ -110,20 +109,18 @@ def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[int, int, i
     return (text[0], text[1], value) if evidence > 0 else (text[1], text[0], value)
 
 
-def _read_long(
-    grid: Grid, sample: int, taxon: int, amount: int, decimal: str | None
-) -> FeatureTable:
+def _read_long(grid: Grid, sample: int, taxon: int, amount: int, clues: Clues) -> FeatureTable:
     from scipy.sparse import csc_array
 
-    rows, samples = pd.factorize(np.array(_ids(grid, sample), object))
-    columns, features = pd.factorize(np.array(_ids(grid, taxon), object))
+    rows, samples = pd.factorize(np.array(grid.ids(sample), object))
+    columns, features = pd.factorize(np.array(grid.ids(taxon), object))
     if len(repeats := np.flatnonzero(pd.Index(rows * len(features) + columns).duplicated())):
         raise InputError(
             f"{grid.place(repeats[0], taxon)}: duplicate row for sample "
             f"{samples[rows[repeats[0]]]!r} and taxon {features[columns[repeats[0]]]!r}. "
             "Merge or remove the repeats."
         )
-    amounts, percent = read_numbers(grid, [amount], decimal)
+    amounts, percent = read_numbers(grid, [amount], clues.decimal)
     others = [at for at in range(len(grid.header)) if at not in (sample, taxon, amount)]
     first_of_sample = np.unique(rows, return_index=True)[1]
     about = grid.frame(others)
@@ -137,7 +134,7 @@ def _read_long(
         list(features),
         lineages=lineages_in(grid.keep_rows(~pd.Index(columns).duplicated()), others),
         sheet=None if sheet.empty else sheet,
-        relative=percent,
+        relative=percent or _headed_as_shares([grid.header[amount]], clues),
     )
 
 
@@ -157,18 +154,16 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
     id_column = _id_column(grid, numeric, clues.known)
     if id_column is not None and numeric[id_column] and names_a_taxon(grid.header[id_column]):
         raise InputError(
-            f"{grid.name}: its first column holds amounts of {grid.header[id_column]!r}, so the "
-            "rows have no ids. Put the sample ids in the first column."
+            f"{grid.name}: its first column holds amounts of "
+            f"{labels.abridged(grid.header[id_column])!r}, so the rows have no ids. "
+            "Put the sample ids in the first column."
         )
-    others = [at for at in range(counts_rows(grid), len(numeric)) if at != id_column]
-    if id_column is None:
-        ids = lineages_in(grid, range(len(numeric))) or []
-    else:
-        ids = _ids(grid, id_column)
+    others = [at for at in range(first_column(grid), len(numeric)) if at != id_column]
+    ids = _row_ids(grid, id_column)
     amounts = _amount_columns(grid, [at for at in others if numeric[at]], clues)
     # Until the orientation is known, columns that could describe either side stay out.
-    either = f"{labels.ABOUT_SAMPLES}|{labels.ABOUT_FEATURES}"
-    doubtful = {at for at in grid.find(either) if loose(grid.header[at]) not in clues.known}
+    either = grid.find(labels.ABOUT_EITHER)
+    doubtful = {at for at in either if loose(grid.header[at]) not in clues.known}
     sure = [at for at in amounts if at not in doubtful] or amounts
     values, percent = read_numbers(grid, sure, clues.decimal, optional=clues.optional)
     corner = "taxon" if id_column is None else grid.header[id_column]
@@ -201,14 +196,20 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
             f"{grid.name}: these columns describe the {'samples' if evidence >= 0 else 'features'} "
             f"and were not read as amounts: {listing(grid.header[at] for at in rest)}."
         )
-    return replace(table, relative=percent), abs(evidence)
+    return replace(table, relative=percent or _headed_as_shares(headers, clues)), abs(evidence)
+
+
+def _headed_as_shares(headers: list[str], clues: Clues) -> bool:
+    """Rounded percentages of some of the taxa would otherwise pass for reads."""
+    said = (re.search(r"(^|[\s(\[])%", text) or means(labels.SHARE, text) for text in headers)
+    return not clues.optional and all(said)
 
 
 def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
     """The column that names the rows: usually the first. None if only their ranks name them."""
     named = _naming(grid, numeric, labels.ID)
     candidates = sorted({0, *named, *np.flatnonzero(~numeric).tolist()})
-    row_numbers = counts_rows(grid)
+    row_numbers = first_column(grid) == 1
     is_rank = [rank_of_header(header) is not None for header in grid.header]
     several_ranks = sum(is_rank[at] for at in candidates) > 1
 
@@ -235,23 +236,29 @@ def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
     return max(candidates, key=merit)
 
 
-def _ids(grid: Grid, column: int) -> list[str]:
-    if len(empty := np.flatnonzero(grid.codes[:, column] == 0)):
-        raise InputError(
-            f"{grid.name}, row {grid.lines[empty[0]]}: has no id in column {column + 1}. "
-            "Name the row, or remove it if it holds totals, units or a second header."
-        )
-    return grid.column(column)
+def _row_ids(grid: Grid, column: int | None) -> list[str]:
+    if column is not None:
+        return grid.ids(column)
+    return lineages_in(grid, range(len(grid.header))) or []
+
+
+def _without_unused(grid: Grid, columns: list[int]) -> list[int]:
+    """A column with no number lacks its amounts, unless text parts it from all that have some."""
+    filled = {at for at in columns if grid.numeric[grid.codes[:, at]].any()}
+    amounts = filled - set(grid.find(labels.ABOUT_EITHER))
+    run = {at: at - number for number, at in enumerate(columns)}  # the same for neighbours
+    used = {run[at] for at in amounts}
+    return [at for at in columns if at in filled or run[at] in used or not used]
 
 
 def _amount_columns(grid: Grid, numeric: list[int], clues: Clues) -> list[int]:
     """The numeric columns, less totals and what is evidently metadata."""
     in_sheet = set(map(loose, clues.sheet_columns)) - set(clues.known) - {""}
     totals = set(grid.find(labels.TOTAL)) if len(numeric) > 1 else set()
-    columns = [at for at in numeric if at not in totals]
+    columns = _without_unused(grid, [at for at in numeric if at not in totals])
     if len(own := [at for at in columns if loose(grid.header[at]) not in in_sheet]) > 1:
         columns = own
-    taxon_like = rf"{labels.LINEAGE_TEXT}|[ACGTN]{{30,}}"
+    taxon_like = rf"{labels.LINEAGE_TEXT}|{labels.SEQUENCE}"
     lineages = [at for at in columns if re.fullmatch(taxon_like, grid.header[at])]
     if lineages and (means("index", grid.header[0]) or len(lineages) > len(columns) / 2):
         # As in QIIME's bar plots: metadata stands outside the run of lineages.

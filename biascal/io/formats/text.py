@@ -11,7 +11,7 @@ import charset_normalizer
 
 from biascal.errors import InputError
 from biascal.io.grid import Grid, grid_from_rows
-from biascal.io.source import MAX_BYTES, check_cells, parsing
+from biascal.io.source import MAX_BYTES, parsing
 
 _FORMATS = {"\t": "TSV", ";": "CSV (semicolons)", ",": "CSV", " ": "space-separated text"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -20,7 +20,6 @@ _LONGEST_HEADER = 2**26
 
 def read_text(data: bytes, name: str) -> Grid:
     """The table in a text file."""
-    check_cells(max(data.count(mark) for mark in (b"\t", b";", b",", b"\n")), name)
     if len(data) > _LONGEST_HEADER and not re.search(b"[\r\n]", data[:_LONGEST_HEADER]):
         raise InputError(f"{name}: its first line is past the limit of 64 MiB. Check the file.")
     decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()
