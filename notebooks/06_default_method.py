@@ -207,7 +207,8 @@ chapter.table(widths, caption="Mean width by the number of controls.", digits=2)
 
 # %% [markdown]
 # **Reading.** The second control matters most, because it replaces an assumed noise with a
-# measured one, which may be larger. Past five, little changes: what remains is the sample's own noise.
+# measured one, which may be larger. Past five, little changes: what remains is the sample's own
+# noise.
 #
 # ## Plates that we have not seen
 #

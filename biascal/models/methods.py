@@ -103,9 +103,8 @@ class Fitted:
 
 def screen(plate: Plate, settings: Settings) -> Screening:
     """The verdicts on a plate's controls."""
-    controls = plate.controls
     return screen_controls(
-        controls.reads, plate.nominal, controls.batch, settings.spike_in, settings.dilute
+        plate.controls, plate.nominal, plate.samples, settings.spike_in, settings.dilute
     )
 
 

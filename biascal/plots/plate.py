@@ -158,13 +158,13 @@ def control_chart(chart: pd.DataFrame) -> Figure:
     starts = np.flatnonzero(batch != batch.shift())
     for axes, taxon in zip(panels, taxa, strict=False):
         own = chart[chart["taxon"] == taxon]
-        places, limit = batch.index.get_indexer(own["sample"]), 3 * own["sd"].median()
-        axes.axhspan(-limit, limit, color=GREY, alpha=0.15, linewidth=0)
+        places, limit = batch.index.get_indexer(own["sample"]), 3 * own["sd"]
+        axes.fill_between(places, -limit, limit, step="mid", color=GREY, alpha=0.2, linewidth=0)
         for start in starts[1 : 4 * MOST_BATCHES]:
             axes.axvline(start - 0.5, color=GREY, linewidth=0.5)
-        colours = np.where(own["departure"].abs() > 3 * own["sd"], RED, BLUE)
+        colours = np.where(own["departure"].abs() > limit, RED, BLUE)
         axes.scatter(places, own["departure"], 9, colours)
-        axes.set_title(label(taxon, 22), fontsize=8)
+        axes.set_title(label(taxon, 29), fontsize=7)
     for axes in panels[len(taxa) :]:
         axes.set_visible(False)
     middles = (starts + np.r_[starts[1:], len(batch)] - 1) / 2

@@ -164,7 +164,7 @@ def _batches(page: Page, result: Calibrated) -> None:
     page.table(table[shown].rename(columns=_words), whole="batches.csv")
     page.figure(
         plots.control_chart(result.control_chart),
-        "Control chart. The band is three times the noise; red controls exceed their own limit.",
+        "Control chart. The band is three times the noise; red controls lie beyond it.",
     )
     if len(table) > 1:
         page.heading("Bias and noise of each batch")

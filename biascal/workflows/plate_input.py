@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +100,11 @@ def read_plate(counts: Source, options: PlateOptions) -> PlateInput:
         members=saved.members if saved else (),
         **reading,
     )
+    if saved:  # a member that --exclude dropped keeps its place in the fit, with no reads
+        taxa = experiment.counts.columns.union(saved.members, sort=False)
+        tables = (experiment.counts, experiment.nominal)
+        reads, known = (table.reindex(columns=taxa, fill_value=0.0) for table in tables)
+        experiment = replace(experiment, counts=reads, nominal=known)
     if saved and saved.biomass_column in experiment.sheet:
         options["biomass"] = options.get("biomass") or saved.biomass_column
     return arrange(experiment, blanks, settings, saved, options)
@@ -115,7 +120,7 @@ def arrange(
     """Give each library of an experiment its role."""
     table, nominal, ids = experiment.counts, experiment.nominal, experiment.counts.index
     is_control, is_blank = ids.isin(nominal.index), ids.isin(blanks)
-    _check(experiment, ids[is_control & is_blank], settings, saved)
+    _check(experiment, ids[is_control & is_blank], settings)
     has_reads = table.to_numpy().any(axis=1)
     batches = saved.batches if saved else sorted(set(experiment.batch[has_reads]))
     codes = experiment.batch.map({name: code for code, name in enumerate(batches)})
@@ -170,9 +175,7 @@ def _settings(options: PlateOptions, saved: SavedCalibration | None) -> Settings
     return Settings(method, level, float(error), bool(options.get("spike_in")), dilute)
 
 
-def _check(
-    experiment: Experiment, both: pd.Index, settings: Settings, saved: SavedCalibration | None
-) -> None:
+def _check(experiment: Experiment, both: pd.Index, settings: Settings) -> None:
     if len(both):
         raise InputError(f"--blanks: {listing(both)} also has a nominal composition. Choose one.")
     if settings.from_manuscript and experiment.kind == "relative":
@@ -183,11 +186,6 @@ def _check(
     if (members := int(experiment.nominal.any().sum())) > MOST_MEMBERS:
         raise InputError(
             f"The controls have {members:,} members; the limit is {MOST_MEMBERS:,}. Use --rank."
-        )
-    if saved and (lost := [m for m in saved.members if m not in experiment.counts.columns]):
-        raise InputError(
-            f"The saved calibration measures {listing(lost)}, which --exclude drops. Keep them, "
-            "or fit again without them."
         )
 
 

@@ -33,6 +33,7 @@ output = None  # a folder for the command's files and report; None writes nothin
 
 # %%
 import biascal
+from biascal.cli.common import id_list
 from biascal.io.example import example_plate
 from biascal.io.results import results_folder
 from biascal.plots import plate as plots
@@ -43,6 +44,9 @@ from biascal.workflows.validate import validate_result
 
 chapter = Chapter("calibrate")
 options = {name: globals()[name] for name in ("counts", *PlateOptions.__annotations__)}
+for name in ("controls", "blanks"):
+    if isinstance(options[name], str):
+        options[name] = id_list(options[name])
 if counts is None:
     if any(options[name] is not None for name in ("nominal", "standard", "samples", "calibration")):
         raise biascal.InputError("Set `counts` too, or leave every file out to run the example.")

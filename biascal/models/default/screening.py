@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from biascal.models.default.libraries import Libraries
 from biascal.simplex import Array, closure, l1_distance, perturb
 
 FEWEST_READS = 50
 _SHALLOW, _SHALLOW_SHARE = 500, 0.01  # also too few: under both, the latter of the usual depth
-_MOSTLY = 0.5
+_MOSTLY, _FOREIGN = 0.5, 0.1  # shares of a control's reads: its members', and too many others
+_FEWEST_SAMPLES = 5  # to know what a plate's samples look like
 _FAR, _UNUSUAL = 0.6, 0.3  # L1 distances; noise of s.d. 0.35 gives about 0.27
 _DROPOUT, _DROPOUT_EXPECTED = 0.03, 30
 
@@ -37,13 +39,14 @@ class Screening:
 
 
 def screen_controls(
-    reads: Array, nominal: Array, batch: Array, spike_in: bool = False, dilute: bool = False
+    controls: Libraries, nominal: Array, samples: Libraries, spike_in: bool, dilute: bool
 ) -> Screening:
     """Fail controls that are empty or not what their label says; a noisy one only warns.
 
     With `dilute`, contamination is expected, so a control may be mostly foreign reads even if
     no cleaner one vouches for it.
     """
+    reads, batch = controls.reads, controls.batch
     if not len(reads):
         return Screening([], nominal > 0)
     members = np.flatnonzero(nominal.any(axis=0))
@@ -51,6 +54,10 @@ def screen_controls(
     depth = seen.sum(axis=1) if spike_in else reads.sum(axis=1)
     own_share = (seen * (label > 0)).sum(axis=1) / np.maximum(depth, 1)
     verdicts = {row: found for row, found in _alone(seen, label, depth, own_share) if found}
+    if not spike_in:
+        for row in np.flatnonzero(_like_samples(controls, nominal, samples, dilute)).tolist():
+            reason = f"{1 - own_share[row]:.0%} of its reads are not from its members, and look "
+            verdicts.setdefault(row, Verdict("fail", reason + "like the samples': swapped?"))
 
     candidate = ~np.isin(np.arange(len(reads)), list(verdicts))
     trusted = candidate & (own_share >= _MOSTLY)
@@ -71,7 +78,7 @@ def screen_controls(
         elif found.verdict != "fail" and dropout[row].any():
             reason = "Dropout of {taxa}; its other members are used."
             found = Verdict("warn", reason, taxa=tuple(members[dropout[row]]))
-        elif found.verdict == "pass" and own_share[row] < 0.9:
+        elif found.verdict == "pass" and own_share[row] < 1 - _FOREIGN:
             found = Verdict("warn", f"{foreign}, but those agree with its label.")
         verdicts[row] = found
     return Screening([verdicts[row] for row in range(len(reads))], used)
@@ -96,6 +103,28 @@ def _alone(
         return None
 
     return [(row, judge(row)) for row in range(len(seen))]
+
+
+def _like_samples(controls: Libraries, nominal: Array, samples: Libraries, dilute: bool) -> Array:
+    """Controls with as many foreign reads as most samples have, and of the same taxa.
+
+    Kept, such a control would teach that the samples' own taxa are reagents. Low input excuses
+    it: a far lower biomass than the clean controls or, with `dilute`, that none is clean.
+    """
+    outside = ~nominal.any(axis=0)
+    foreign = closure(controls.reads)[:, outside]
+    share, theirs = foreign.sum(axis=1), closure(samples.spaced(100).reads)[:, outside]
+    alike = share > _FOREIGN
+    clean = ~alike
+    if len(theirs) < _FEWEST_SAMPLES or (dilute and not clean.any()):
+        return np.zeros_like(alike)
+    alike &= share > np.quantile(theirs.sum(axis=1), 0.25) / 2
+    for row in np.flatnonzero(alike):
+        alike[row] = (
+            np.quantile(np.minimum(theirs, foreign[row]).sum(axis=1), 0.25) > share[row] / 3
+        )
+    usual = controls.biomass[clean & (controls.biomass > 0)]
+    return alike & ~(controls.biomass < (np.median(usual) / 3 if len(usual) else 0))
 
 
 def median_efficiency(seen: Array, label: Array, method: str = "linear") -> Array:
