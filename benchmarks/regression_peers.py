@@ -69,7 +69,11 @@ def costea():
         fits = ridge_path(design, data, PENALTIES)
         return [f.neg_log_likelihood + f.precision / 2 * (f.parameters.bias**2).sum() for f in fits]
 
-    rows.append(_row("Costea ridge path, 25 penalties", *_timed(path, repeats=5), "glmnet", in_r.get("ridge")))
+    rows.append(
+        _row(
+            "Costea ridge path, 25 penalties", *_timed(path, repeats=5), "glmnet", in_r.get("ridge")
+        )
+    )
 
     seconds, converged, peak = _apart(_logistic_normal)
     row = _row("Costea logistic-normal with intervals", seconds, np.nan, "nnet", in_r.get("plain"))

@@ -141,7 +141,9 @@ def simulations(studies, only):
                     table = scenario.fit(counts, draws=100, **options).coefficients
                     row.append(coverage(table[is_bias], truth)[0])
             counts, _ = scenario.study(rng, null=True)
-            test = scenario.fit(counts, test=scenario.null, permutations=199, draws=20).tests.iloc[0]
+            test = scenario.fit(counts, test=scenario.null, permutations=199, draws=20).tests.iloc[
+                0
+            ]
             rows.append([*row, test["p_value"] <= 0.05, test["taxa_found"] > 0])
         cover, width, *rest = pd.DataFrame(rows).mean()
         print(f"{name:<30}{cover:8.1%}{width:6.2f}", *(f"{x:8.1%}" for x in rest), flush=True)

@@ -5,6 +5,7 @@ import warnings
 import pandas as pd
 
 from biascal.experiment import Experiment
+from biascal.io.lineage import GENUS, parse
 from biascal.io.public import public_file
 
 PRESENT_ABOVE = 1000  # reads, summed over a specimen's runs
@@ -31,6 +32,20 @@ def phase2() -> Experiment:
     return Experiment(counts, "counts", counts.iloc[:0], sheet, sheet["Protocol"])
 
 
+def phase2_libraries() -> Experiment:
+    """The same with each library's repeated runs summed, which leaves 74 rows."""
+    runs = phase2()
+    counts = runs.counts.groupby(runs.sheet["Library"]).sum()
+    sheet = runs.sheet.groupby("Library").first()
+    return Experiment(counts, "counts", counts.iloc[:0], sheet, sheet["Protocol"])
+
+
+def phase2_genera(taxa: pd.Index) -> pd.Series:
+    """The genus in each mOTU's name; missing where the name stops at a higher rank."""
+    genera = pd.Series([parse(name).ranks[GENUS] for name in taxa], taxa)
+    return genera.mask(genera.str.contains(r"ales$|aceae$|^Firmicutes$|(?i:^bacteri)"))
+
+
 def phase3() -> Experiment:
     """MetaPhlAn2 species profiles of 29 samples under three protocols, which are the batches.
 
@@ -38,10 +53,7 @@ def phase3() -> Experiment:
     stool. Every sample holds it, so every sample has a nominal row, which covers the ten only.
     """
     runs = _r_table("costea2017_sample_data").astype(str).set_index("Sample")
-    clades = _r_table("costea2017_metaphlan2_profiles").set_index("Clade")
-    species = clades[clades.index.str.contains(r"\|s__[^|]*$")]
-    shares = species[runs["Run_accession"]].T.set_axis(runs.index).astype(float)
-    shares.columns = [_SAME_SPECIES.get(name, name) for name in _last_rank(shares.columns)]
+    shares = _species()[runs["Run_accession"]].T.set_axis(runs.index).astype(float)
     shares = shares.div(shares.sum(axis=1), axis=0)
 
     mock = _r_table("costea2017_mock_composition")
@@ -52,11 +64,18 @@ def phase3() -> Experiment:
     return Experiment(shares, "relative", nominal, sheet, sheet["Protocol"])
 
 
-_SAME_SPECIES = {"Peptoclostridium_difficile": "Clostridium_difficile"}
+def phase3_lineages() -> pd.DataFrame:
+    """Each Phase 3 species' genus and family, where MetaPhlAn2 names them."""
+    ranks = _species()["Clade"].str.extract(r"f__(?P<family>[^|]*)\|g__(?P<genus>[^|]*)")
+    return ranks.mask(ranks.apply(lambda rank: rank.str.contains("noname|unclassified", na=True)))
 
 
-def _last_rank(clades: pd.Index) -> list[str]:
-    return [str(clade).rpartition("|s__")[2] for clade in clades]
+def _species() -> pd.DataFrame:
+    clades = _r_table("costea2017_metaphlan2_profiles")
+    names = clades["Clade"].astype(str).str.extract(r"\|s__([^|]*)$")[0]
+    # The mock's table has this species under its older name.
+    names = names.replace("Peptoclostridium_difficile", "Clostridium_difficile")
+    return clades.set_axis(names.tolist())[names.notna().to_numpy()]
 
 
 def _r_table(name: str) -> pd.DataFrame:

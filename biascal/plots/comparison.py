@@ -41,15 +41,19 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 30) 
     return figure
 
 
-@styled
 def ordination(result: Comparison) -> Figure:
     """Samples about their specimens' means, before and after the fitted bias is removed."""
-    points, sheet = result.ordination, result.sheet
-    formula = result.estimates.solution.design.formula
+    sheet, formula = result.sheet, result.estimates.solution.design.formula
     columns = [c for c in formula.columns if c not in formula.specimen and sheet[c].nunique() <= 8]
+    return before_and_after(result.ordination, sheet[columns], "Fitted bias removed")
+
+
+@styled
+def before_and_after(points: pd.DataFrame, sheet: pd.DataFrame, after: str) -> Figure:
+    """Two panels of an ordination. The sheet's first column gives colours, its second shapes."""
     codes = np.zeros((2, len(sheet)), dtype=int)
     handles = []
-    for role, column in enumerate(columns[:2]):
+    for role, column in enumerate(sheet.columns[:2]):
         codes[role], levels = pd.factorize(sheet[column], sort=True)
         for number, level in enumerate(levels):
             colour, marker = (GREY, _MARKERS[number]) if role else (PALETTE[number], "o")
@@ -57,7 +61,7 @@ def ordination(result: Comparison) -> Figure:
             handles.append(Line2D([], [], color=colour, marker=marker, linestyle="", label=text))
     figure = Figure((8.5, 3.6))
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    titles = {"before": "As measured", "after": "Fitted bias removed"}
+    titles = {"before": "As measured", "after": after}
     for axes, (stage, title) in zip(panels, titles.items(), strict=True):
         for shape in np.unique(codes[1]):
             rows = codes[1] == shape

@@ -1,17 +1,20 @@
-"""Measure whether the tests and the intervals keep their promises."""
+"""Measure whether the tests, the intervals and the predictions keep their promises."""
 
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc, xlogy
 
 from biascal.errors import InputError
 from biascal.parallel import run_tasks
 from biascal.regression.design import Design, build_design
+from biascal.regression.estimators import Estimator, predict, without
 from biascal.regression.latent import fit_logistic_normal
+from biascal.regression.multinomial import fit_multinomial, likelihood_ratio
 from biascal.regression.permutation import permute, plan_test
 from biascal.regression.solution import Data, Solution
-from biascal.simplex import Array
+from biascal.simplex import Array, centre, closure, l1_distance
 
 
 def with_random_label(design: Design, given_to: Array, rng: np.random.Generator) -> Design:
@@ -27,6 +30,36 @@ def random_label_p_values(
     """The test's p-values, by 199 permutations of `units`, for labels that mean nothing."""
     work = partial(_trial, fit_logistic_normal(design, data), given_to, units)
     return np.array(run_tasks(work, range(trials), rng, "Random labels"))
+
+
+def likelihood_ratio_p_values(
+    design: Design, data: Data, given_to: Array, trials: int, rng: np.random.Generator
+) -> Array:
+    """The multinomial model's chi-square p-values for labels that mean nothing."""
+    null = fit_multinomial(design, data)
+    fits = (fit_multinomial(with_random_label(design, given_to, rng), data) for _ in range(trials))
+    statistic, freedom = np.array([likelihood_ratio(null, fit) for fit in fits]).T
+    return chdtrc(freedom, statistic)
+
+
+def held_out_errors(fit: Estimator, design: Design, data: Data, folds: Array) -> pd.DataFrame:
+    """Each sample's distances from its prediction by the other folds.
+
+    They are L1, the Kullback-Leibler divergence (the loss of log-likelihood per read), and the
+    root mean square of centred log ratios over the taxa with reads.
+    """
+    observed = closure(data.counts)
+    predicted = np.empty_like(observed)
+    for rows in (folds == fold for fold in np.unique(folds)):
+        predicted[rows] = predict(fit(design, without(data, rows)), rows)
+    ratio = np.divide(observed, predicted, out=np.full_like(observed, np.nan), where=observed > 0)
+    return pd.DataFrame(
+        {
+            "l1": l1_distance(observed, predicted),
+            "divergence": np.nansum(xlogy(observed, ratio), axis=1),
+            "log_ratio": np.sqrt(np.nanmean(centre(np.log(ratio)) ** 2, axis=1)),
+        }
+    )
 
 
 def coverage(coefficients: pd.DataFrame, truth: pd.DataFrame) -> tuple[float, float]:

@@ -34,10 +34,10 @@ def variance_shares(design: Design, data: Data) -> pd.DataFrame:
     )
 
 
-def ordination(before: Array, after: Array, specimen: Array) -> tuple[Array, Array, Array]:
+def ordination(before: Array, after: Array, specimen: Array) -> pd.DataFrame:
     """Both tables' square-root shares about their specimens' means, on the first one's two axes.
 
-    Also gives the share of the first table's variation that each axis shows.
+    `attrs["shown"]` has the share of the first table's variation that each axis shows.
     """
     first, second = (
         root - pd.DataFrame(root).groupby(specimen).transform("mean").to_numpy()
@@ -49,4 +49,7 @@ def ordination(before: Array, after: Array, specimen: Array) -> tuple[Array, Arr
     else:
         _, values, axes = np.linalg.svd(first, full_matrices=False)
     axes = axes[:2].T * np.sign(axes[[0, 1], abs(axes[:2]).argmax(axis=1)])
-    return first @ axes, second @ axes, values[:2] ** 2 / max((first**2).sum(), 1e-12)
+    names = ["before_1", "before_2", "after_1", "after_2"]
+    points = pd.DataFrame(np.c_[first @ axes, second @ axes], columns=names)
+    points.attrs["shown"] = (values[:2] ** 2 / max((first**2).sum(), 1e-12)).tolist()
+    return points

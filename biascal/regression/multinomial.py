@@ -72,10 +72,15 @@ def goodness_of_fit(solution: Solution) -> dict[str, Any]:
         others = tuple(other for other in design.formula.bias if not set(term) <= set(other))
         small, large = (design.with_terms(bias=bias) for bias in (others, (*others, term)))
         best = solution if len(large.terms) == len(design.terms) else fit_multinomial(large, data)
-        gain = fit_multinomial(small, data).neg_log_likelihood - best.neg_log_likelihood
-        lost = _residual_freedom(small, data) - _residual_freedom(large, data)
-        found["likelihood_ratio"][name(term)] = {"statistic": 2 * gain, "df": lost}
+        statistic, lost = likelihood_ratio(fit_multinomial(small, data), best)
+        found["likelihood_ratio"][name(term)] = {"statistic": statistic, "df": lost}
     return found
+
+
+def likelihood_ratio(small: Solution, large: Solution) -> tuple[float, int]:
+    """The statistic of two nested fits, and its degrees of freedom."""
+    freedom = [_residual_freedom(fit.design, fit.data) for fit in (small, large)]
+    return 2 * (small.neg_log_likelihood - large.neg_log_likelihood), freedom[0] - freedom[1]
 
 
 def _residual_freedom(design: Design, data: Data) -> int:

@@ -15,13 +15,16 @@ from scipy.sparse.csgraph import connected_components
 from biascal.errors import InputError, listing
 from biascal.parallel import run_tasks
 from biascal.regression.design import Design
+from biascal.regression.estimable import Support
 from biascal.regression.formula import Term, name
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.solution import Data, Solution
 from biascal.regression.weighted import reciprocal, summing
 from biascal.simplex import Array
 
-_BATCH = 50  # permutations in one task
+_BATCH = 50  # permutations in one task, or fewer if their arrays would pass _CELLS numbers
+_CELLS = 2**21
+_RANK = 1e-7  # a smaller singular value counts as zero
 
 
 class Outcome(NamedTuple):
@@ -74,6 +77,7 @@ class Plan:
 
     written: str
     reduced: Design
+    full: Design
     unit: str
     n_units: int
     method: str
@@ -86,10 +90,14 @@ class Plan:
     def shuffle(self, rng: np.random.Generator) -> Array:
         if self.flip:
             return self.tested * rng.choice([-1.0, 1.0], self.strata.max() + 1)[self.strata, None]
-        shuffled = np.empty_like(self.tested)
-        order = np.lexsort([rng.random(len(self.strata)), self.strata])
-        shuffled[np.argsort(self.strata, kind="stable")] = self.tested[order]
-        return shuffled
+        return shuffle_within(self.tested, self.strata, rng)
+
+
+def shuffle_within(rows: Array, strata: Array, rng: np.random.Generator) -> Array:
+    """The rows in a random order in which each stays in its stratum."""
+    shuffled = np.empty_like(rows)
+    shuffled[np.argsort(strata, kind="stable")] = rows[np.lexsort([rng.random(len(rows)), strata])]
+    return shuffled
 
 
 def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
@@ -142,7 +150,8 @@ def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
     else:
         method = f"residual permutation {where}"
         strata = group if np.bincount(group).mean() >= 4 else np.zeros(count, dtype=int)
-    return Plan(written, reduced, unit, n_units, method, codes, nuisance, tested, strata, flip)
+    how = unit, n_units, method
+    return Plan(written, reduced, full, *how, codes, nuisance, tested, strata, flip)
 
 
 def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator) -> Outcome:
@@ -156,7 +165,7 @@ def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generat
     sizes = np.bincount(plan.codes)
     residuals = plan.nuisance.remove(summing(plan.codes, len(sizes)) @ scores / sizes[:, None])
     length = np.linalg.norm(residuals, axis=0)
-    varies = length > 1e-6
+    varies = (length > 1e-6) & _testable(plan, fit.data)
     if not varies.any():
         raise InputError(f"--test {plan.written}: no taxon varies beyond the other terms.")
     residuals = residuals[:, varies] / length[varies] * np.sqrt(seen.mean(axis=0)[varies])
@@ -166,8 +175,9 @@ def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generat
     plan = replace(plan, nuisance=plan.nuisance.evened(residuals))
     statistic = _Statistic(plan.nuisance, plan.nuisance.remove(residuals))
     basis = _basis(plan.nuisance.remove(plan.tested))
-    observed = statistic(basis)
-    batches = [min(_BATCH, permutations - start) for start in range(0, permutations, _BATCH)]
+    observed = statistic(basis[None])[0]
+    size = np.clip(_CELLS // (plan.tested.shape[1] * max(residuals.shape)), 1, _BATCH)
+    batches = [min(size, permutations - start) for start in range(0, permutations, size)]
     work = partial(_null_statistics, plan, statistic, basis)
     results = run_tasks(work, batches, rng, f"Testing {plan.written}")
     null = np.vstack([observed, *(statistics for statistics, _ in results)])
@@ -181,6 +191,17 @@ def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generat
     return Outcome(observed[0], p_values[0], same / len(null), share, *taxa)
 
 
+def _testable(plan: Plan, data: Data) -> Array:
+    """The taxa that could show the term: one in a single specimen has no Specimen:Protocol."""
+    cells = replace(data, relative=False).present(plan.reduced)
+    patterns, first = _combine(np.packbits(cells, axis=0).T)
+    small, large = (
+        Support(design.layout, cells[:, first], len(design.terms)).rank
+        for design in (plan.reduced, plan.full)
+    )
+    return (large > small)[patterns]
+
+
 class _Statistic:
     """Welch's form of the F ratio, over all taxa and then for each.
 
@@ -192,34 +213,43 @@ class _Statistic:
         self._residuals, self._squares = residuals, residuals**2
         self._free, self._totals = nuisance.free, self._squares.sum(axis=0)
 
-    def __call__(self, basis: Array) -> Array:
-        influence = (basis**2).sum(axis=1)
+    def __call__(self, bases: Array) -> Array:
+        """One row for each labelling, given as labellings by units by an orthonormal basis."""
+        bases = bases.transpose(0, 2, 1)
+        count, width, units = bases.shape
+        influence = (bases**2).sum(axis=1)
         free = self._free - influence
+        total = free.sum(axis=1, keepdims=True)
         lone = free < 1e-6  # a unit that is fitted exactly borrows the others' noise
-        weight = influence * reciprocal(free * ~lone) + influence[lone].sum() / free.sum()
-        weighted = basis * weight[:, None]
-        fitted, crossed = np.split(np.hstack([basis, weighted]).T @ self._residuals, 2)
+        weight = influence * reciprocal(free * ~lone)
+        weight += (influence * lone).sum(axis=1, keepdims=True) / total
+        weighted = bases * weight[:, None]
+        fitted, crossed = (
+            (rows.reshape(-1, units) @ self._residuals).reshape(count, width, -1)
+            for rows in (bases, weighted)
+        )
         noise = weight @ self._squares
-        noise += (fitted * (basis.T @ weighted @ fitted - 2 * crossed)).sum(axis=0)
-        signal = (fitted**2).sum(axis=0)
+        noise += (fitted * (weighted @ bases.transpose(0, 2, 1) @ fitted - 2 * crossed)).sum(axis=1)
+        signal = (fitted**2).sum(axis=1)
         noise = np.maximum(noise, 1e-6 * signal + 1e-300)
         # One taxon's noise in a small group is often underestimated, so the pooled one is a floor.
-        pooled = (self._totals - signal) * basis.shape[1] / free.sum()
-        return np.r_[signal.sum() / noise.sum(), signal / np.maximum(noise, pooled)]
+        pooled = (self._totals - signal) * width / total
+        return np.c_[signal.sum(axis=1) / noise.sum(axis=1), signal / np.maximum(noise, pooled)]
 
 
 def _null_statistics(
     plan: Plan, statistic: _Statistic, observed: Array, count: int, rng: np.random.Generator
 ) -> tuple[Array, int]:
     """Statistics of `count` rearrangements, and how many only repeat the observed labels."""
-    rows: list[Array] = []
-    repeats = 0
-    while len(rows) < count:
-        basis = _basis(plan.nuisance.remove(plan.shuffle(rng)))
-        if basis.shape[1] == observed.shape[1]:  # a more confounded labelling is not comparable
-            rows.append(statistic(basis))
-            repeats += ((basis.T @ observed) ** 2).sum() > basis.shape[1] - 1e-6
-    return np.array(rows), repeats
+    units, width = observed.shape
+    bases = np.empty((0, units, width))
+    while missing := count - len(bases):
+        labels = plan.nuisance.remove(np.hstack([plan.shuffle(rng) for _ in range(missing)]))
+        stacked = labels.reshape(units, missing, -1).transpose(1, 0, 2)
+        vectors, values, _ = np.linalg.svd(stacked, full_matrices=False)
+        # A more confounded labelling is not comparable.
+        bases = np.r_[bases, vectors[(values > _RANK).sum(axis=1) == width, :, :width]]
+    return statistic(bases), (((observed.T @ bases) ** 2).sum(axis=(1, 2)) > width - 1e-6).sum()
 
 
 def _discovery_rates(null: Array, observed: Array) -> Array:
@@ -244,7 +274,7 @@ def _find(design: Design, written: str) -> Term:
 
 def _basis(columns: Array) -> Array:
     vectors, values, _ = np.linalg.svd(columns, full_matrices=False)
-    return vectors[:, values > 1e-7]
+    return vectors[:, values > _RANK]
 
 
 def _combine(*keys: Array) -> tuple[Array, Array]:

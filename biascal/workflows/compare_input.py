@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from biascal.errors import InputError, listing
 from biascal.experiment import Experiment
+from biascal.io.bundled import bundled
 from biascal.io.load import Source, read_sheet, sheet_column, sheet_numbers
 from biascal.regression.design import Design, build_design
 from biascal.regression.estimable import confounded_terms
@@ -36,6 +38,20 @@ class Prepared:
         """Label a samples by taxa array, in the user's order."""
         frame = pd.DataFrame(values, self.design.sheet.index, self.taxa).loc[self.given]
         return frame.rename_axis(index="sample", columns=None)
+
+
+def example_comparison(
+    formula: str | None = None, test: Sequence[str] = (), harmonise: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The bundled simulated study, for `compare(**example_comparison())`."""
+    terms = ["Protocol", "Lab"] if formula is None else []
+    return {
+        "counts": str(bundled("data/example/protocols/simulated-counts.csv")),
+        "samples": str(bundled("data/example/protocols/simulated-samples.csv")),
+        "formula": " + ".join(["0", "Specimen", *terms]) if formula is None else formula,
+        "test": test or terms,
+        "harmonise": harmonise or terms,
+    }
 
 
 def prepare(

@@ -162,11 +162,8 @@ class Comparison:
         design, counts = solution.design, prepared.data.counts
         columns = [c for c in design.formula.columns if c not in design.formula.specimen]
         removed = harmonise(counts, log_bias(solution, columns))
-        before, after, shown = ordination(closure(counts), removed, design.layout.specimen)
-        names = ["before_1", "before_2", "after_1", "after_2"]
-        table = pd.DataFrame(np.c_[before, after], design.sheet.index, names).loc[prepared.given[0]]
-        table.attrs["shown"] = shown.tolist()
-        return table
+        points = ordination(closure(counts), removed, design.layout.specimen)
+        return points.set_axis(design.sheet.index).loc[prepared.given[0]]
 
     @property
     def bias_terms(self) -> list[str]:

@@ -91,13 +91,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _use_example(args: argparse.Namespace) -> None:
-    from biascal.io.bundled import bundled
+    from biascal.workflows.compare_input import example_comparison
 
     if args.counts or args.samples:
         raise InputError("--example brings its own tables. Leave it out, or COUNTS and --samples.")
-    args.counts = str(bundled("data/example/protocols/simulated-counts.csv"))
-    args.samples = str(bundled("data/example/protocols/simulated-samples.csv"))
-    if args.formula is None:
-        args.formula = "0 + Specimen + Protocol + Lab"
-        args.test = args.test or ["Protocol", "Lab"]
-        args.harmonise = args.harmonise or ["Protocol", "Lab"]
+    vars(args).update(example_comparison(args.formula, args.test, args.harmonise))

@@ -1,0 +1,112 @@
+# %% [markdown]
+# # Compare protocols or labs
+#
+# Name your files in the cell below and run the notebook, or give them to papermill with `-p`.
+# With no `counts`, it runs on a bundled simulated study. Each parameter is the flag of
+# `biascal compare` with the same name; where the flag may repeat, give one name or a list.
+
+# %% tags=["parameters"]
+counts = None  # your table of reads or percentages
+samples = None  # your sample sheet
+formula = None  # the specimen first, as in "0 + Specimen + Protocol"
+model = "logistic-normal"
+test = None  # such as "Protocol" or ["Lab", "Lab:Protocol"]
+unit = None  # the column whose levels are independent; None takes each row
+harmonise = None  # the column whose bias is to be removed
+numeric = None  # a column that is a slope
+reference = None  # such as {"Protocol": "W"}
+penalty = None  # a ridge on the bias terms, or "cv"
+nominal = None  # known compositions
+presence = None  # specimens by taxa: 1 if present, 0 if absent
+present_above = 0
+pseudocount = None
+intervals = None
+taxonomy = None
+rank = None
+exclude = None
+name_map = None
+orientation = None
+table = None
+decimal = None
+level = 0.95
+draws = 400
+permutations = 999
+seed = 20261018
+jobs = 1
+scheduler = None
+output = None  # a folder for the command's files and report; None writes nothing
+
+# %%
+from inspect import signature
+
+import biascal
+from biascal.io.load import Reading
+from biascal.io.results import results_folder
+from biascal.plots import comparison as plots
+from biascal.report.chapter import Chapter
+from biascal.report.comparison import write_comparison
+from biascal.workflows.compare_input import example_comparison
+
+chapter = Chapter("compare")
+names = [*signature(biascal.compare).parameters, *Reading.__annotations__]
+options = {name: globals()[name] for name in names if name != "reading"}
+if counts is None and samples is None:
+    options |= example_comparison(formula, test, harmonise)
+    chapter.say("**These data are simulated.** Set `counts` to use your own.")
+if options["counts"] is None or options["formula"] is None:
+    raise biascal.InputError("Set `counts`, `samples` and `formula`, or none, for the example.")
+result = biascal.compare(**options)
+for line in (*result.summary().splitlines()[:2], *result.notices):
+    chapter.say("{line}", line=line)
+
+# %% [markdown]
+# ## How large is the bias?
+#
+# It is relative to the reference level, and to the average taxon. It says how the measurements
+# differ, not which is right. The typical fold is the geometric standard deviation over taxa.
+
+# %%
+chapter.table(result.effects, digits=2)
+if result.effects.taxa.head(4).any():
+    chapter.figure(plots.coefficients(result), "bias", "The most clearly biased taxa.")
+
+# %% [markdown]
+# ## Could it be chance?
+#
+# A test is only as good as its unit. Repeated runs of a library are not independent, and a
+# question about labs in general needs labs, or lab-protocol cells, as its units.
+
+# %%
+if result.tests.empty:
+    chapter.say("Set `test` to a term of the formula.")
+else:
+    chapter.table(result.tests[["term", "p_value", "taxa_found", "unit", "method"]], digits=2)
+
+# %% [markdown]
+# ## What does it account for?
+
+# %%
+if len(result.variance_shares) > 1 and nominal is None:
+    chapter.figure(plots.variance_shares(result), "shares", "Terms take their shares in order.")
+    chapter.figure(plots.ordination(result), "ordination", "The bias was fitted to these samples.")
+chapter.figure(plots.residuals(result), "residuals", "Residuals should lie evenly about 0.")
+
+# %% [markdown]
+# ## Does removing it help?
+#
+# Each specimen is corrected with a bias that was learnt from other specimens.
+
+# %%
+if result.harmonised is None:
+    chapter.say("Set `harmonise` to a column of the formula.")
+else:
+    for line in result.harmonised.summary():
+        chapter.say("{line}", line=line)
+    if len(held_out := result.harmonised.held_out):
+        chapter.figure(plots.held_out(held_out), "held-out", "Points below the line came closer.")
+
+# %%
+if output:
+    with results_folder(str(output), "compare", options, options.values()) as folder:
+        write_comparison(result, folder)
+    chapter.say("The tables and `report.html` are in {folder}.", folder=str(output))
