@@ -104,13 +104,14 @@ chapter.figure(
 )
 overall = pd.Series(np.exp(np.log(dm.efficiency).mean(axis=0)), data.taxa)
 chapter.say(
-    "In equal amounts, {best} yields {ratio:.0f} times the reads of {worst}. No taxon's "
-    "efficiency differs between batches by more than a factor of {between:.2f}.",
+    "In equal amounts, {best} yields {ratio:,.1f} times the reads of {worst}.",
     best=overall.idxmax(),
     worst=overall.idxmin(),
     ratio=overall.max() / overall.min(),
-    between=(dm.efficiency.max(axis=0) / dm.efficiency.min(axis=0)).max(),
 )
+if len(data.batches) > 1:
+    between = (dm.efficiency.max(axis=0) / dm.efficiency.min(axis=0)).max()
+    chapter.say(f"No efficiency differs between batches by more than a factor of {between:.2f}.")
 
 # %% [markdown]
 # ## Is the noise the right size?
@@ -198,9 +199,12 @@ if published:
 # ## What this means, and what it does not
 
 # %%
+doubt = " No mixture lacks a taxon, so contamination is barely identified: do not rely on it."
 chapter.say(
     "The Dirichlet-multinomial puts contamination at **{dm.fraction:.2%}** of reads. At the median "
-    "depth, its variance is **{inflation:.0f} times** that of counting.",
+    "depth, its variance is **{inflation:.1f} times** that of counting."
+    + doubt
+    * bool(present.all()),
     dm=dm,
     inflation=variance_inflation(np.median(depths), dm.concentration),
 )
