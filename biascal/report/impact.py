@@ -22,7 +22,7 @@ def impact_page(result: Impact) -> str:
         page.text(
             "There are no controls. A result is invariant if no bias common to all samples can "
             "change it. For the other shares, the flipping bias is the smallest ratio of best to "
-            "worst efficiency that would undo the fold change; real protocols span 5 to 400.",
+            "worst efficiency that would undo the fold change; real protocols often exceed 20.",
             "warn",
         )
     table = result.conclusions
