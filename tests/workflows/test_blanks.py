@@ -1,9 +1,11 @@
 """Reagents are subtracted, and what is real stays."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from biascal import calibrate
+from biascal.simplex import closure
 
 DESIGN = {"samples": 40, "others": 40, "blanks": 3, "contaminants": 10, "least_biomass": 0.002}
 REAGENTS = [f"t{n}" for n in range(48, 58)]
@@ -73,3 +75,15 @@ def test_each_batch_has_its_own_profile(plate):
     ).fitted.default.background.reagents.profile
     assert profile[0, 48:58].sum() > 10 * profile[0, 58:].sum()
     assert profile[1, 58:].sum() > 10 * profile[1, 48:58].sum()
+
+
+def test_a_dirty_dilution_series_needs_no_biomass_column():
+    rng = np.random.default_rng(0)
+    odds = np.repeat(0.15 * 2.0 ** np.arange(6), 3)[:, None]
+    weights = np.c_[np.tile([0.5, 0.3, 0.15, 0.05], (18, 1)), odds * rng.dirichlet(np.ones(20))]
+    seen = closure(weights * np.exp(rng.normal(0, 0.1, weights.shape)))
+    counts = pd.DataFrame(rng.multinomial(50_000, seen)).add_prefix("t").add_prefix("d", axis=0)
+    known = counts.index[np.arange(18) % 3 > 0]
+    result = calibrate(counts, nominal=pd.DataFrame(0.25, known, counts.columns[:4]))
+    assert "fail" not in set(result.controls.verdict)
+    np.testing.assert_allclose(result.wide.iloc[:, :4], 0.25, atol=0.07)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from biascal.models.default.libraries import Libraries
 from biascal.simplex import Array, closure, l1_distance, perturb
@@ -109,14 +110,17 @@ def _like_samples(controls: Libraries, nominal: Array, samples: Libraries, dilut
     """Controls with as many foreign reads as most samples have, and of the same taxa.
 
     Kept, such a control would teach that the samples' own taxa are reagents. Low input excuses
-    it: a far lower biomass than the clean controls or, with `dilute`, that none is clean.
+    it: a far lower biomass than the clean controls, three controls whose foreign reads rise as in
+    a dilution series or, with `dilute`, that none is clean.
     """
     outside = ~nominal.any(axis=0)
     foreign = closure(controls.reads)[:, outside]
     share, theirs = foreign.sum(axis=1), closure(samples.spaced(100).reads)[:, outside]
     alike = share > _FOREIGN
     clean = ~alike
-    if len(theirs) < _FEWEST_SAMPLES or (dilute and not clean.any()):
+    soiled = logit(share[share > _FOREIGN / 2].clip(max=0.999))
+    graded = len(soiled) > 2 and np.ptp(soiled) > np.log(4)
+    if len(theirs) < _FEWEST_SAMPLES or graded or (dilute and not clean.any()):
         return np.zeros_like(alike)
     alike &= share > np.quantile(theirs.sum(axis=1), 0.25) / 2
     for row in np.flatnonzero(alike):
