@@ -30,10 +30,11 @@ class Judged(NamedTuple):
 
     def summary(self) -> dict[str, float]:
         """The columns of `validation.csv`. An empty set is a miss, and has no width."""
+        widths = self.width[~np.isnan(self.width)]
         return {
             "n": len(self.l1),
             "contained": int(self.contained.sum()),
-            "mean_width": float(np.nanmean(self.width)) if not self.empty.all() else np.nan,
+            "mean_width": float(widths.mean()) if len(widths) else np.nan,
             "median_l1": float(np.median(self.l1)),
             "empty": int(self.empty.sum()),
             "mean_l1": float(self.l1.mean()),
