@@ -1,6 +1,7 @@
 """CPU time and peak memory of reading tables, each in a fresh process.
 
-Run `python benchmarks/reading.py`. The tables are simulated, and removed afterwards.
+Run `python -m benchmarks reading`. The tables are simulated, and removed afterwards. The peers
+only parse a clean file of a known layout, so they show what the checks and the matching cost.
 """
 
 import resource
@@ -41,12 +42,21 @@ def write_sparse(path: Path, samples: int, features: int) -> None:
         biom.Table(values, names, [f"s{at}" for at in range(samples)]).to_hdf5(file, "benchmark")
 
 
-def measure(path: Path, rank: str | None) -> tuple[float, float]:
-    """Seconds after start-up, and the process's peak in MB."""
+def measure(path: Path, rank: str | None) -> dict:
+    """Seconds after start-up, the process's peak in MB, and whether the samples' sums agree."""
+    import biom
+
     start = time.process_time()
-    load_experiment(path, rank=rank)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
+    totals = load_experiment(path, rank=rank).counts.sum(axis=1)
+    ours, peak = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    theirs = biom.load_table(path).sum("sample") if rank else pd.read_csv(path, index_col=0).T.sum()
+    return {
+        "ours_s": ours - start,
+        "peer": "biom.load_table" if rank else "pandas.read_csv",
+        "peer_s": time.process_time() - ours,
+        "agree": bool(np.allclose(totals, theirs)),
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+    }
 
 
 CASES = {
@@ -59,11 +69,12 @@ CASES = {
     "BIOM, 20,000 x 50,000, to genus": (write_sparse, (20_000, 50_000), "genus"),
 }
 
-if __name__ == "__main__":
-    fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+
+def run() -> list[dict]:
+    rows, fresh = [], ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as folder, fresh:
         for work, (write, size, rank) in CASES.items():
             path = Path(folder) / "table"
             fresh.submit(write, path, *size).result()
-            seconds, peak = fresh.submit(measure, path, rank).result()
-            print(f"{work:<40}{seconds:6.2f} s{peak:7.0f} MB")
+            rows.append({"work": work} | fresh.submit(measure, path, rank).result())
+    return rows
