@@ -5,10 +5,13 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
+import pypandoc
 import pytest
 
 from biascal.cli import main
+from biascal.io.bundled import bundled
 from biascal.io.load import load_experiment, read_sheet
+from biascal.report.execute import Execution
 
 TAXA = ["<script>alert(1)</script>", "=1+1", "$x_1$", 'it\'s "q"', "{0} {a}", r"$\no$ *b* `c`"]
 SAMPLES = [f"{name} #{copy}" for copy in (1, 2, 3) for name in TAXA]
@@ -16,10 +19,10 @@ LEVELS = ["=2+2 <img src=x>", r"$\no_1$ {b}"]
 
 
 class Page(HTMLParser):
-    def __init__(self, path):
+    def __init__(self, html):
         super().__init__()
         self.text, self.made_by_names = "", []
-        self.feed(path.read_text(encoding="utf-8"))
+        self.feed(html)
 
     def handle_starttag(self, tag, attrs):
         if ("src", "x") in attrs:
@@ -47,7 +50,11 @@ def check_outputs(folder, shown, page="report.html"):
     for path in folder.glob("*.csv"):
         with path.open(encoding="utf-8", newline="") as file:
             assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
-    page = Page(folder / page)
+    check_page((folder / page).read_text(encoding="utf-8"), shown)
+
+
+def check_page(html, shown):
+    page = Page(html)
     assert not page.made_by_names
     assert [name for name in shown if name not in page.text] == []
 
@@ -92,3 +99,25 @@ def test_through_compare(files):
     check_outputs(files, LEVELS)  # the taxa are in a figure, which `$\no$` as a formula would break
     assert column(files / "coefficients.csv", "taxon") == set(TAXA)
     assert f"Protocol{LEVELS[0]}" in column(files / "coefficients.csv", "term")
+
+
+def test_through_a_notebooks_parameters_and_markdown(files):
+    sheet = pd.read_csv("sheet.csv").rename(columns={"Protocol": TAXA[3] + TAXA[4]})
+    sheet.to_csv("{0} it's.csv", index=False)
+    parameters = {
+        "counts": "counts.csv",
+        "nominal": "nominal.csv",
+        "samples": "{0} it's.csv",
+        "batch": TAXA[3] + TAXA[4],
+        "exclude": [TAXA[5]],
+        "output": "results",
+    }
+    template = bundled("notebooks/templates/calibrate.py")
+    notebook = Execution(template, parameters, files.parent).run()
+    outputs = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
+    markdown = "\n\n".join(data.get("text/markdown", "") for data in outputs)
+    check_page(pypandoc.convert_text(markdown, "html", "gfm", ["--wrap=none"]), TAXA)
+    assert column(files / "bias.csv", "batch") == set(LEVELS)
+    assert column(files / "calibrated.csv", "taxon") == set(TAXA[:5])

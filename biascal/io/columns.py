@@ -101,9 +101,8 @@ def _check_distinct(saved: dict[str, dict[int, str]], name: str) -> None:
 def _unused(name_map: NameMap, members: list[str]) -> list[str]:
     used = {feature for member in members for feature in name_map.features_of(member)}
     idle = dict.fromkeys(member for member, _, feature in name_map.rows if feature not in used)
-    return [f"{name_map.name}: these are not members, and were ignored: {listing(idle)}."][
-        : len(idle)
-    ]
+    notice = f"{name_map.name}: these are not members, and were ignored: {listing(idle)}."
+    return [notice] if idle else []
 
 
 def _left_over(search: Search, shares: Array, taken: set[int]) -> list[str]:

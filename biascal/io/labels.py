@@ -39,11 +39,11 @@ ABOUT_SAMPLES = (
     r"|notes?|comments?|description|label|num(otu|asv|phylo)s"
 )
 ABOUT_EITHER = f"{ABOUT_SAMPLES}|{ABOUT_FEATURES}"
-MISSING = r"|na|nan|null|none|nd"
 
-# These are matched against ids as they are written.
+# These are matched against cells as they are written.
 SEQUENCE = r"(?i:[ACGTN]{30,})"
 ANONYMOUS_FEATURE = rf"(?i:(?:z?otu|asv|sv|seq|denovo)[ _.-]?\d+)|[0-9a-f]{{32}}|{SEQUENCE}"
+MISSING = r"|-|n/?a|nan|null|none|n\.?d\.?|#n/a"
 SPREADSHEET_ERROR = r"#.*[!?]|#n/a"
 LINEAGE_TEXT = r"(?:[a-z]{1,2}|D_\d+)__.*|[^;|]+[;|].*"
 

@@ -56,9 +56,7 @@ def rank_index(rank: str | None) -> int | None:
     """The position in `RANKS` of a rank's name, its initial, or QIIME's level from 1 to 7."""
     if not rank:
         return None
-    levels = {str(at + 1): at for at in range(len(RANKS))} | dict(
-        zip(_LETTERS, range(7), strict=True)
-    )
+    levels = {key: at for at, letter in enumerate(_LETTERS) for key in (letter, str(at + 1))}
     at = (levels | _HEADERS).get(bare(str(rank)))
     if at is None:
         raise InputError(f"--rank must be one of {', '.join(RANKS)}; got {rank!r}.")

@@ -12,7 +12,7 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
 from biascal.io.labels import SAMPLE, abridged, find_samples, locate, loose, means
-from biascal.io.numbers import sums_to
+from biascal.io.numbers import is_whole, sums_to
 from biascal.io.standards import find_standard
 from biascal.simplex import Array
 
@@ -53,8 +53,7 @@ def chosen_composition(
     if len(nominal.samples) == 1 or not controls or locate(nominal.samples, counts.samples):
         return nominal
     given = nominal.frame()
-    totals = given.sum(axis=1).to_numpy()
-    wholes = given[sums_to(totals, 1) | sums_to(totals, 100)]
+    wholes = given[is_whole(given.sum(axis=1).to_numpy())]
     if len(wholes) != 1:
         raise InputError(
             f"{nominal.name}: gives values for {listing(nominal.samples)}, and none is a sample of "
@@ -94,17 +93,16 @@ def control_rows(
 def parts_notices(nominal: FeatureTable) -> list[str]:
     """Whole-number parts cannot be told from percentages that lack a member, so say so."""
     totals = nominal.frame().sum(axis=1).to_numpy()
-    parts = totals[~sums_to(totals, 1) & ~sums_to(totals, 100)]
     return [
         f"{nominal.name}: values that sum to {total:.6g} were read as parts, and rescaled."
-        for total in parts[:1]
+        for total in totals[~is_whole(totals)][:1]
     ]
 
 
 def _check_sums(nominal: FeatureTable, values: Array, spike_in: bool) -> None:
     """Parts may sum to anything, so refuse only what looks like a whole with a slip in it."""
     totals, largest = np.nansum(values, axis=1), np.nan_to_num(values).max(axis=1)
-    whole = sums_to(totals, 1) | sums_to(totals, 100)
+    whole = is_whole(totals)
     fractional = (values % 1 > 0).any(axis=1)
     among_percentages = sums_to(totals, 100).mean() >= 0.5
     like_proportions = fractional & ((largest < 1) | (sums_to(totals, 1) & fractional).any())

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from biascal.errors import InputError
 from biascal.io.grid import Grid
-from biascal.io.labels import MISSING, means
+from biascal.io.labels import MISSING
 from biascal.simplex import Array
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, the thousands mark
@@ -18,6 +18,11 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, the tho
 def sums_to(totals: Array, whole: float) -> Array:
     """Which totals are this whole, allowing for rounded parts."""
     return np.abs(totals - whole) <= 0.02001 * whole
+
+
+def is_whole(totals: Array) -> Array:
+    """Which totals are 1 or 100."""
+    return sums_to(totals, 1) | sums_to(totals, 100)
 
 
 def are_wholes(totals: Array) -> bool:
@@ -41,7 +46,7 @@ def read_numbers(
     used = np.zeros(len(grid.words), bool)
     used[codes] = True
     if optional:
-        used &= ~grid.words_like(r"|-|n/?a|nan|null|none|n\.?d\.?|#n/a")
+        used &= ~grid.words_like(MISSING)
     words = _plain(grid.words.filter(used))
     readings = {}
     for style in _MARKS:
@@ -126,7 +131,7 @@ def _not_a_number(grid: Grid, columns: Sequence[int], faulty: Array) -> InputErr
     word, place = grid.words[code].as_py(), grid.place(row, columns[column])
     if word and len(columns) > 1 and not grid.numeric[grid.codes[row, columns]].any():
         cause = f"{word[:60]!r} is not a number. Remove rows of units, notes or second headers"
-    elif means(MISSING, word):
+    elif grid.words_like(MISSING)[code]:
         cause = f"the value is missing ({word!r}). Write 0 for none"
         if row == len(faulty) - 1 and not grid.codes[row, columns[column] :].any():
             cause += "; if the file is truncated, copy it again"

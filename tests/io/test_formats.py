@@ -354,3 +354,11 @@ def test_python_objects_as_people_build_them():
     numbered = counts.set_axis([0, 1], axis="columns")
     found = load_experiment(numbered, nominal=known, name_map=pd.Series([1, 0], known.index))
     assert found.counts.loc["mock"].to_dict() == {"Bacillus": 7, "Listeria": 5}
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0]])
+def test_a_long_table_with_unusual_headers_is_told_by_its_ids(saved, order):
+    rows = ["Tube,Bug,Hits", "a,Bacillus,5", "a,Listeria,7", "b,Bacillus,200"]
+    text = "\n".join(",".join(row.split(",")[at] for at in order) for row in rows)
+    found = load_experiment(saved(text)).counts
+    assert found.to_dict() == {"Bacillus": {"a": 5, "b": 200}, "Listeria": {"a": 7, "b": 0}}

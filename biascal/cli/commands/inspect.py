@@ -20,6 +20,7 @@ def add_parser(choices: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the description."""
+    from biascal.io.labels import abridged
     from biascal.workflows.inspect import inspect
 
     found = inspect(args.file, samples=args.samples, **reading_options(args))
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
         return
     depth = found.sample_totals
     least, median, most = (f"{round(x, 4):,.12g}" for x in depth.quantile([0, 0.5, 1]))
-    taxa = (name if len(name) < 50 else f"...{name[-45:]}" for name in found.taxon_totals.index)
+    taxa = map(abridged, found.taxon_totals.index)
     lines = {
         "format": found.format,
         "kind": "counts (reads)" if found.kind == "counts" else "relative (shares, not reads)",
