@@ -1,6 +1,7 @@
 """The two ways a run can fail, and help in wording them."""
 
 from collections.abc import Iterable
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -24,8 +25,14 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
 
 def check_level(level: float) -> None:
     """Refuse a confidence level outside (0, 1)."""
-    if not 0 < level < 1:  # also rejects NaN
+    if not (isinstance(level, Real) and 0 < level < 1):  # also rejects NaN
         raise InputError(f"--level must lie between 0 and 1, such as 0.95; got {level}.")
+
+
+def check_seed(seed: object) -> None:
+    """Refuse a seed that would not fix the results."""
+    if not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise InputError(f"`seed` must be a whole number, zero or more; got {seed!r}.")
 
 
 def check_sizes(**sizes: object) -> None:

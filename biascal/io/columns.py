@@ -58,10 +58,15 @@ def sum_to_members(
     if len(nominal) or saved:
         shares = _mean_shares(table, nominal.index[:0] if spike_in else nominal.index)
         matcher = Matcher(Search(table), labels, rank, name_map, shares)
-        old, new = matcher.find(saved), matcher.find(list(nominal.columns))
+        old, new = matcher.find(saved, may_lack=True), matcher.find(list(nominal.columns))
         columns = matcher.columns(new, old)
         nominal = nominal.T.groupby(columns, sort=False).sum().T
         _check_distinct(old, table.name)
+        if lacking := [member for member in saved if not old[member]]:
+            table = table.noting(
+                f"No feature matches {listing(lacking)} of the saved calibration, so these have no "
+                "reads. If they are there under other names, give --name-map."
+            )
         found = {m: features for m, features in old.items() if m not in columns.values()}
         # A new control's member takes the saved column's features, so the efficiencies compare.
         found |= {m: old.get(columns[m]) or features for m, features in new.items()}

@@ -101,12 +101,10 @@ def nearest(name: str, among: Iterable[str]) -> str:
     return listing(spelling[key][:120] for key in close)
 
 
-def find_samples(
-    wanted: Iterable[str], among: Sequence[str], asker: str, name: str, *, exactly: bool = False
-) -> list[str]:
+def find_samples(wanted: Iterable[str], among: Sequence[str], asker: str, name: str) -> list[str]:
     """The wanted samples as the table `name` spells them. `asker` is the flag or file of them."""
     wanted = list(wanted)
-    found = {id: id for id in set(wanted) & set(among)} if exactly else locate(wanted, among)
+    found = locate(wanted, among)
     if absent := [id for id in wanted if id not in found]:
         raise InputError(
             f"{asker}: {listing(absent)} {'is' if len(absent) == 1 else 'are'} not among the "

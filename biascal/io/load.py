@@ -15,7 +15,7 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
 from biascal.io.formats.tables import Clues
 from biascal.io.grid import Grid
-from biascal.io.labels import SPREADSHEET_ERROR, as_names, find_samples
+from biascal.io.labels import SPREADSHEET_ERROR, as_names
 from biascal.io.lineage import rank_index
 from biascal.io.name_map import read_name_map
 from biascal.io.nominal import (
@@ -84,7 +84,7 @@ def load_experiment(
     spike_in
         The controls hold other taxa too, so a nominal row covers only its members.
     known_samples
-        Further ids that must be among the samples, such as blanks.
+        Further ids of samples, such as blanks, which help to settle the orientation.
     members
         Taxa of a saved calibration. Each gets a column of exactly that name, unless excluded.
     """
@@ -93,7 +93,6 @@ def load_experiment(
     table = load_features(
         counts, samples, composition, [*controls, *known_samples], members, batch, **reading
     )
-    find_samples(known_samples, table.samples, "--blanks", table.name, exactly=True)
     known = pd.DataFrame()
     if composition is not None:
         clues = Clues(known_ids(table.samples, table.features), decimal=reading.get("decimal"))

@@ -30,8 +30,11 @@ class Matcher:
     name_map: NameMap
     in_controls: Array
 
-    def find(self, members: Sequence[str]) -> dict[str, Found]:
-        """Each member's features. Two members have the same features or none in common."""
+    def find(self, members: Sequence[str], may_lack: bool = False) -> dict[str, Found]:
+        """Each member's features. Two members have the same features or none in common.
+
+        A table without the controls `may_lack` members, but one that has none is named otherwise.
+        """
         mapped = {m: self._mapped(m) for m in members if self.name_map.features_of(m)}
         found = {m: {at: SAME_NAME} for m, at in self.search.by_id(members).items()} | mapped
         taken = set().union(*found.values())
@@ -45,7 +48,8 @@ class Matcher:
             found[member] = {at: widened[at] for at in widened.keys() - given_away}
         found = {member: dict(sorted(found[member].items())) for member in members}
         self._settle_shared(found, whole_genus)
-        self._refuse_unmatched([m for m in members if not found[m] and m not in mapped])
+        if not (may_lack and any(found.values())):
+            self._refuse_unmatched([m for m in members if not found[m] and m not in mapped])
         self._refuse_outweighed(found)
         return found
 

@@ -6,7 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
 
@@ -19,7 +25,8 @@ def log_axis(axes: Axes, which: str = "x") -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+    wide = LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,))
+    axis.set_major_locator(wide if high / low > 5 else MaxNLocator(5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
 
@@ -54,7 +61,7 @@ def efficiencies(bias: pd.DataFrame) -> Figure:
     log_axis(axes)
     axes.set_xlabel("efficiency (geometric mean 1)")
     if len(batches) > 1:
-        axes.legend(loc="lower right", title="batch")
+        figure.legend(loc="outside right upper", title="batch")
     return figure
 
 

@@ -147,7 +147,7 @@ class Calibrated:
         used = len(given.controls) if given.settings.from_manuscript else self.screening.kept.sum()
         basis = f"{used} of {len(given.experiment.nominal)} controls"
         return (
-            f"{len(given.samples):,} samples calibrated with "
+            f"{len(given.samples):,} sample{'s' * (len(given.samples) != 1)} calibrated with "
             f"{'a saved calibration' if given.saved else basis}; "
             f"{len(self.fitted.panel):,} of {len(given.taxa):,} taxa are measured."
         )

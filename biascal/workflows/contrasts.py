@@ -8,6 +8,7 @@ import pandas as pd
 
 from biascal.defaults import AMOUNT_ERROR
 from biascal.errors import InputError, listing
+from biascal.io.labels import find_samples
 from biascal.io.load import sheet_numbers
 from biascal.models.default.contrasts import amount_changes, amounts_from, fold_changes, ratios
 from biascal.models.default.fit import DefaultFit
@@ -63,11 +64,8 @@ def fold_change_table(
 ) -> pd.DataFrame:
     """First, second, quantity, taxon, estimate, lower, upper."""
     fit, level = default_fit(fitted, "--fold-change"), given.settings.level
-    if strangers := [name for name in pair if name not in given.samples]:
-        raise InputError(
-            f"--fold-change: {listing(strangers)} is not a calibrated sample. "
-            f"Name two of {listing(given.samples)}."
-        )
+    first, second = find_samples(pair, list(given.samples), "--fold-change", "the results")
+    pair = first, second
     samples = given.plate.samples[given.samples.get_indexer(pd.Index(pair))]
     found = {"share": fold_changes(fit, samples, None, level, given.rng())}
     if reference is not None:

@@ -11,6 +11,7 @@ from biascal.errors import InputError, listing
 from biascal.evaluate import impact as measures
 from biascal.evaluate.conclusions import GLOBAL_MEASURES, Groups, analyse, judge_conclusions
 from biascal.io.load import Source, sheet_column
+from biascal.io.sheet import check_levels
 from biascal.models.default.draws import efficiency_draws
 from biascal.parallel import run_tasks, workers
 from biascal.simplex import Array
@@ -130,12 +131,15 @@ def impact_on_plate(given: PlateInput, group: str, ratio_to: str | None = None) 
 
 def _groups(given: PlateInput, column: str) -> tuple[pd.Series, list[str], tuple[str, ...]]:
     labels = sheet_column(given.experiment.sheet, column, "--group")[given.samples]
-    lacking, labels = labels.index[labels == ""], labels[labels != ""]
+    blank = labels.str.fullmatch(r"|NA|N/A|#N/A|NaN|nan")
+    lacking, labels = labels.index[blank], labels[~blank]
+    check_levels(labels, f"--group: column {column!r}")
     names = sorted(set(labels))
-    if not 2 <= len(names) <= MOST_GROUPS:
+    if not 2 <= len(names) <= MOST_GROUPS or 2 < len(names) == len(labels):
         raise InputError(
             f"--group: column {column!r} must split the samples into 2 to {MOST_GROUPS} groups, "
-            f"and gives {len(names)} ({listing(names)}). Choose another column."
+            f"and gives {len(names)} for {len(labels)} samples: "
+            f"{listing(names)}. Choose another column."
         )
     notice = f"These samples have no group and were left out: {listing(lacking)}."
     return labels, names, (notice,) if len(lacking) else ()

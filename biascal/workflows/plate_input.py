@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from biascal.defaults import LEVEL, METHODS, SEED, STANDARD_ERROR
-from biascal.errors import InputError, check_level, listing
+from biascal.errors import InputError, check_level, check_seed, listing
 from biascal.experiment import Experiment
 from biascal.io.calibration_file import SavedCalibration
-from biascal.io.labels import as_names, locate
+from biascal.io.labels import as_names, find_samples, locate
 from biascal.io.load import Reading, Source, load_experiment, sheet_numbers
 from biascal.models.default.fit import Plate
 from biascal.models.default.libraries import NEW_BATCH, libraries
@@ -85,8 +85,11 @@ def read_plate(counts: Source, options: PlateOptions) -> PlateInput:
     if unknown := options.keys() - PlateOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {listing(sorted(unknown))}")
     saved = options.get("calibration")
-    if saved is not None and not isinstance(saved, SavedCalibration):
+    if isinstance(saved, str | Path):
         saved = SavedCalibration.load(saved)
+    elif not isinstance(saved, SavedCalibration | None):
+        raise InputError("`calibration` takes a path, or an earlier result's `.calibration`.")
+    check_seed(options.get("seed", SEED))
     settings, options = _settings(options, saved), options.copy()
     if saved and options.get("samples") is not None:
         options["batch"] = options.get("batch") or saved.batch_column
@@ -100,6 +103,7 @@ def read_plate(counts: Source, options: PlateOptions) -> PlateInput:
         members=saved.members if saved else (),
         **reading,
     )
+    blanks = find_samples(blanks, list(experiment.counts.index), "--blanks", "the counts")
     if saved:  # a member that --exclude dropped keeps its place in the fit, with no reads
         taxa = experiment.counts.columns.union(saved.members, sort=False)
         tables = (experiment.counts, experiment.nominal)

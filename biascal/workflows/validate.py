@@ -59,10 +59,12 @@ def validate_result(result: Calibrated) -> Validation:
     given, settings = result.given, result.given.settings
     kept = result.screening.kept | settings.from_manuscript
     plate, ids = given.plate.with_controls(kept), given.controls[kept]
-    if len(ids) < (1 if given.saved else 2):
+    if not len(ids):
+        raise InputError("These data have no control to test it on. Give --nominal or --standard.")
+    if len(ids) == 1 and not given.saved:
         raise InputError(
-            f"Validation needs a control to hold out; there is {'one' if len(ids) else 'none'} "
-            "that can be used. Run two or more, or test a saved calibration with --calibration."
+            "Validation needs a control to hold out, and only one can be used. "
+            "Run two or more, or test a saved calibration on it with --calibration."
         )
     folds = np.zeros(len(ids), int)
     if given.saved:

@@ -80,6 +80,7 @@ def test_impact_writes_its_tables_and_page(tmp_path):
         (["--nominal-error", "15"], "such as 0.15"),
         (["--batch", "Plate"], "Plate"),
         (["--blanks", "mock-1"], "also has a nominal composition"),
+        (["--blanks", "ntc"], "'ntc' is not among"),
         (["--method", "conformal"], "needs 19"),
         (["--ratio-to", "nothing"], "no taxon is called"),
         (["--spike", "Escherichia coli"], "--spike-amount"),

@@ -87,7 +87,6 @@ def test_bad_counts(saved, content, message):
         ({"standard": "zymo-d6300-16s", "controls": ["mokc"]}, "--controls: 'mokc'.*'mock'"),
         ({"standard": "zymo-d6300-16s", "nominal": "a,b\nc,1"}, "Give one"),
         ({"controls": ["mock"]}, "Give --standard or --nominal"),
-        ({"known_samples": ["blank"]}, "'blank' is not among"),
         ({"batch": "Plate"}, "Give --samples"),
         ({"samples": "id,Run\nmock,1\ngut,2", "batch": "Plate"}, "no column 'Plate'.*'Run'"),
         ({"samples": "id,Run\nmock,A\ngut,a", "batch": "Run"}, "differ only in letter case"),

@@ -196,3 +196,17 @@ def test_validate_does_not_show_a_control_its_own_label():
     relabelled.iloc[0] = closure(nominal.iloc[0] * [1.1, 1, 1, 1, 0.9])
     both = [validate(counts, nominal=table).predictions for table in (nominal, relabelled)]
     assert_frame_equal(*(t.query("sample == 'm0'").drop(columns="nominal") for t in both))
+
+
+def test_ids_in_flags_may_differ_in_case(plate):
+    result = calibrate(**plate(blanks=1)[0] | {"blanks": ["BLANK0"]})
+    assert "blank0" in verdicts(result) and "blank0" not in result.wide.index
+    assert result.fold_changes("S0", "S1")["first"][0] == "s0"
+
+
+@pytest.mark.parametrize(
+    "bad", [{"seed": None}, {"seed": -1}, {"level": "0.9"}, {"calibration": 1}]
+)
+def test_bad_arguments_are_input_errors(plate, bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        calibrate(**plate()[0], **bad)

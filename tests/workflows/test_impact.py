@@ -49,3 +49,11 @@ def test_results_do_not_depend_on_jobs(plate):
 def test_one_group_is_refused(misleading):
     with pytest.raises(InputError, match="must split the samples"):
         impact(**misleading | {"samples": misleading["samples"].assign(Group="all")})
+
+
+def test_groups_as_people_type_them(misleading):
+    misleading["samples"].loc["s4", "Group"] = "NA"
+    assert "s4" not in set(impact(**misleading).diversity["sample"])
+    misleading["samples"].loc["s4", "Group"] = "1.0"
+    with pytest.raises(InputError, match="differ only in"):
+        impact(**misleading)

@@ -44,14 +44,18 @@ def test_bounds_on_the_drift_range_hold_it(plate):
     assert held >= 16
 
 
-def test_a_new_table_may_order_lack_and_add_taxa(plate):
+@pytest.mark.parametrize("exclude", [[], ["t0"]])
+def test_a_new_table_may_order_lack_and_add_taxa(plate, exclude):
     options, _ = plate(others=10)
     fitted, samples = calibrate(**options), options["counts"].tail(12)
     new = samples.iloc[:, ::-1].drop(columns=["t0", "t12"]).assign(novel=100)
-    result = calibrate(new, calibration=fitted.calibration, exclude=["t0"])
+    result = calibrate(new, calibration=fitted.calibration, exclude=exclude)
+    assert exclude or any("No feature matches 't0'" in notice for notice in result.notices)
     assert (result.wide["t0"] == 0).all() and (result.wide["novel"] > 0).all()
     ratio = [each.wide["t1"] / each.wide["t2"] for each in (result, fitted)]
     np.testing.assert_allclose(*ratio, rtol=0.01)
+    with pytest.raises(InputError, match="no feature matches 8"):
+        calibrate(samples.add_prefix("other"), calibration=fitted.calibration)
 
 
 def test_a_saved_fit_with_reagents_and_batches_gives_identical_results(plate, tmp_path):
