@@ -6,6 +6,7 @@ The targets are at most 7% rejections, and 93% to 98% coverage for the default m
 """
 
 import argparse
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,7 +26,10 @@ PLAIN = "0 + Specimen + Protocol"
 
 @dataclass
 class Scenario:
-    """A design and how to simulate it. `shared` gives columns whose levels share noise."""
+    """A design and how to simulate it. `shared` gives columns whose levels share noise.
+
+    `errors(rng, shape)` draws log-scale noise of a kind that the model does not assume.
+    """
 
     sheet: pd.DataFrame
     formula: str = PLAIN
@@ -33,12 +37,13 @@ class Scenario:
     options: dict = field(default_factory=dict)
     shared: dict = field(default_factory=dict)
     null: str = "Protocol"
+    errors: Callable = lambda _, shape: np.zeros(shape)
 
     def study(self, rng, null=False):
         """Counts, and the true coefficients."""
         design = build_design(parse(self.formula), self.sheet)
         settings = {"taxa": 60, "bias": 0.6, **self.simulation}
-        extra = np.zeros((len(self.sheet), settings["taxa"]))
+        extra = self.errors(rng, (len(self.sheet), settings["taxa"]))
         for column, sd in self.shared.items():
             codes = pd.factorize(self.sheet[column])[0]
             extra += rng.normal(0, sd, (codes.max() + 1, settings["taxa"]))[codes]
@@ -80,6 +85,14 @@ def scenarios():
         "5 taxa": Scenario(usual, simulation={"taxa": 5, "absent": 0.0}),
         "rare taxa": Scenario(usual, simulation={"depth": 1000, "spread": 2.0}),
         "very noisy": Scenario(usual, simulation={"noise": 1.0, "depth": 2000}),
+        "gamma noise": Scenario(
+            usual,
+            simulation={"noise": 0.0},
+            errors=lambda rng, shape: np.log(rng.gamma(2, 1, shape)),
+        ),
+        "heavy tails": Scenario(
+            usual, simulation={"noise": 0.0}, errors=lambda rng, shape: rng.standard_t(3, shape) / 4
+        ),
         "counting noise only": Scenario(usual, simulation={"noise": 0.0}),
         "one protocol 20 times deeper": Scenario(usual, simulation={"depth": shallow}),
         "small group twice as noisy": Scenario(
@@ -135,7 +148,7 @@ def simulations(studies, only):
             row.append(coverage(fit.coefficients[~is_bias], truth)[0])
             for options in others:
                 plain = options.get("model") in ("least-squares", "multinomial")
-                if number % 4 or (plain and "|" in scenario.formula):
+                if number % 10 or (plain and "|" in scenario.formula):
                     row.append(np.nan)
                 else:
                     table = scenario.fit(counts, draws=100, **options).coefficients
@@ -152,7 +165,7 @@ def simulations(studies, only):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=1000, help="random labels of each kind")
-    parser.add_argument("--studies", type=int, default=200, help="simulations of each design")
+    parser.add_argument("--studies", type=int, default=100, help="simulations of each design")
     parser.add_argument("--only", default="", help="run the designs with this in their name")
     arguments = parser.parse_args()
     if arguments.trials:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
 from biascal.workflows.comparison import Comparison
@@ -16,7 +16,7 @@ _MARKERS = "o^sDvP*X"
 
 
 @styled
-def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 30) -> Figure:
+def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 20) -> Figure:
     """The bias of the taxa that are most clearly biased, for up to four terms side by side."""
     terms = list(terms or result.bias_terms[:4])
     rows = result.coefficients[result.coefficients["term"].isin(terms)].dropna(subset="estimate")
@@ -24,7 +24,7 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 30) 
     chosen = clear.groupby(rows["taxon"]).max().nlargest(taxa).index
     rows = rows[rows["taxon"].isin(chosen)]
     order = rows.groupby("taxon")["estimate"].first().sort_values().index
-    figure = Figure((min(9.0, 3.5 + 2 * len(terms)), 1.2 + 0.17 * len(order)))
+    figure = Figure((3.2 + 1.7 * len(terms), 1.2 + 0.17 * len(order)))
     panels = figure.subplots(1, len(terms), sharex=True, sharey=True, squeeze=False)[0]
     for axes, term in zip(panels, terms, strict=True):
         part = rows[rows["term"] == term]
@@ -35,8 +35,8 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 30) 
         axes.plot(folds["estimate"], places, "o", color=BLUE, markersize=3.5)
         axes.set_title(label(term, 24))
         axes.grid(axis="y", color="#EEEEEE")
-        fold_axis(axes, "x")
-    panels[0].set_yticks(range(len(order)), [label(taxon, 44) for taxon in order], fontsize=7.5)
+    fold_axis(panels[0], "x")
+    panels[0].set_yticks(range(len(order)), [label(taxon, 50) for taxon in order], fontsize=8)
     figure.supxlabel("Fold bias, relative to the average taxon", fontsize=9)
     return figure
 
@@ -59,7 +59,7 @@ def before_and_after(points: pd.DataFrame, sheet: pd.DataFrame, after: str) -> F
             colour, marker = (GREY, _MARKERS[number]) if role else (PALETTE[number], "o")
             text = label(f"{column} {level}", 26)
             handles.append(Line2D([], [], color=colour, marker=marker, linestyle="", label=text))
-    figure = Figure((8.5, 3.6))
+    figure = Figure((7, 3.8))
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     titles = {"before": "As measured", "after": after}
     for axes, (stage, title) in zip(panels, titles.items(), strict=True):
@@ -71,7 +71,7 @@ def before_and_after(points: pd.DataFrame, sheet: pd.DataFrame, after: str) -> F
         axes.set(title=title, xlabel=f"Axis 1 ({points.attrs['shown'][0]:.0%})")
     panels[0].set_ylabel(f"Axis 2 ({points.attrs['shown'][1]:.0%})")
     if handles:
-        figure.legend(handles=handles, loc="outside right upper")
+        figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 4))
     return figure
 
 
@@ -99,11 +99,16 @@ def residuals(result: Comparison, most: int = 6000) -> Figure:
     fitted, left = result.fitted.to_numpy().ravel(), result.residuals.to_numpy().ravel()
     cells = np.flatnonzero(~np.isnan(left) & (fitted > 0))
     cells = np.random.default_rng(0).permutation(cells)[:most]
-    figure = Figure((8.5, 3.2))
+    figure = Figure((7, 3))
     first, second = figure.subplots(1, 2)
     first.axhline(0, color=GREY, linewidth=0.8)
     first.plot(fitted[cells], left[cells], ".", markersize=2.5, alpha=0.4)
-    first.set(xscale="log", xlabel="Fitted proportion", ylabel="Residual", title="Cells")
+    first.set(
+        xscale="log",
+        xlabel="Fitted proportion",
+        ylabel="Residual",
+        title="Each taxon in each sample",
+    )
     typical = ((result.residuals**2).mean(axis=1) ** 0.5).dropna().sort_values()
     second.plot(np.arange(1, len(typical) + 1), typical, ".")
     second.set(xlabel="Rank", ylabel="Root mean square residual", ylim=(0, None))
@@ -115,7 +120,7 @@ def residuals(result: Comparison, most: int = 6000) -> Figure:
 @styled
 def held_out(table: pd.DataFrame) -> Figure:
     """Distances within held-out specimens, after harmonising against before."""
-    figure = Figure((7.5, 3.5))
+    figure = Figure((7, 3.3))
     titles = {"l1": "L1 distance", "log": "Spread of log ratios"}
     for axes, (kind, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         before, after = table[f"{kind}_before"], table[f"{kind}_after"]
@@ -128,9 +133,11 @@ def held_out(table: pd.DataFrame) -> Figure:
 
 
 def fold_axis(axes: Axes, which: str) -> None:
-    """Make "x" or "y" a log axis with plain numbers."""
+    """Make "x" or "y" a log axis with at most five plain numbers, 1 among them. Draw first."""
     getattr(axes, f"set_{which}scale")("log", base=2)
+    low, high = np.log(getattr(axes, f"get_{which}lim")())
+    step = next((s for s in (1.1, 1.25, 1.5, 2, 4, 8, 32, 256) if high - low < 5 * np.log(s)), 1e3)
     axis = getattr(axes, f"{which}axis")
-    axis.set_major_locator(LogLocator(2, numticks=6))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_major_locator(FixedLocator((step ** np.arange(-6.0, 7)).tolist()))
+    axis.set_major_formatter(lambda x, _: "1/" * int(x < 1) + f"{round(max(x, 1 / x), 2):g}")
+    axis.set_minor_locator(NullLocator())

@@ -23,9 +23,9 @@ def agreement(panels: Mapping[str, tuple[Array, Array]], across: str, up: str) -
         axes.plot(ends, ends, color=GREY, linewidth=0.8)
         size = 5 if pair[0].size < 50 else 3
         axes.plot(*np.exp(pair).reshape(2, -1), "o", markersize=size, alpha=0.6, markeredgewidth=0)
+        axes.set(title=title, xlim=ends, ylim=ends, aspect="equal")
         fold_axis(axes, "x")
         fold_axis(axes, "y")
-        axes.set(title=title, xlim=ends, ylim=ends, aspect="equal")
     figure.supxlabel(across, fontsize=9)
     row[0].set_ylabel(up)
     return figure

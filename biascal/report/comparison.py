@@ -8,6 +8,8 @@ from biascal.plots import comparison as plots
 from biascal.report.page import Page
 from biascal.workflows.comparison import INTERVALS, Comparison, Harmonised
 
+_MOST_DRAWN = 10  # terms
+
 
 def write_comparison(result: Comparison, folder: Path, report: bool = True) -> None:
     """Write every table of `result` into `folder`, and the report unless told not to."""
@@ -31,10 +33,15 @@ def comparison_page(result: Comparison) -> str:
     """The report, as HTML that needs no network."""
     page = Page("Differential bias")
     page.bullets(result.summary().splitlines()[:2])
-    if result.estimates.solution.data.offset is None:
+    design = result.estimates.solution.design
+    columns = dict.fromkeys(column for term in design.formula.bias for column in term)
+    references = [
+        f"{c} {design.sheet[c].cat.categories[0]}" for c in columns if not design.is_slope(c)
+    ]
+    if references and result.estimates.solution.data.offset is None:
         page.text(
-            "Bias here is relative to the reference levels. It says how measurements differ, not "
-            "which of them is nearest the truth."
+            f"Bias here is relative to {' and '.join(references)}. It says how measurements "
+            "differ, not which of them is nearest the truth."
         )
     if result.fit["unit"] == "sample":
         page.text(
@@ -62,8 +69,8 @@ def _tests(page: Page, result: Comparison) -> None:
         return
     page.heading("Tests")
     headings = {"term": "term", "p_value": "p", "share": "share", "taxa_found": "taxa found"}
-    headings |= {"unit": "unit", "n_units": "units", "method": "method"}
     page.table(result.tests[list(headings)].rename(columns=headings))
+    page.bullets(f"{r.term}: {r.method} ({r.n_units:,} units)." for r in result.tests.itertuples())
     page.text(
         "Each term is tested by permutation, given the terms that do not contain it. The share is "
         "of the variation between units that those terms leave. Taxa are found at a false "
@@ -78,18 +85,21 @@ def _bias(page: Page, result: Comparison) -> None:
     if not terms:
         return
     page.heading("Size of the bias")
-    page.table(effects.rename(columns=lambda name: name.replace("_", " ")))
+    page.table(effects.rename(columns=lambda name: name.replace("_", " ")), rows=60)
     page.text(
         "The typical fold is the geometric standard deviation of the estimates over taxa, and the "
         "largest ratio is between the most and the least favoured taxon. Both include noise.",
         "aside",
     )
-    for start in range(0, min(len(terms), 12), 4):
+    drawn = terms[:_MOST_DRAWN]
+    for start in range(0, len(drawn), 2):  # more panels than two cannot be read on a phone
         page.figure(
-            plots.coefficients(result, terms[start : start + 4]),
+            plots.coefficients(result, drawn[start : start + 2]),
             f"The most clearly biased taxa. The {100 * fit['level']:g}% intervals hold for one "
             f"taxon at a time, and are {INTERVALS[fit['intervals']]}. All are in coefficients.csv.",
         )
+    if len(terms) > len(drawn):
+        page.text(f"The first {len(drawn)} of {len(terms)} terms are drawn.", "aside")
     formula = result.estimates.solution.design.formula
     if formula.bias and result.estimates.solution.data.offset is None:
         page.heading("What it accounts for")

@@ -39,7 +39,7 @@ def test_the_example_recovers_its_truth_in_an_offline_report(folder):
     harmonised = pd.read_csv(folder / "harmonised.csv", index_col=0)
     assert len(harmonised) == 40 and np.allclose(harmonised.sum(axis=1), 1)
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 5 and not re.search(r'<script|(src|href)="(?!data:)', page)
+    assert page.count("<img") == 6 and not re.search(r'<script|(src|href)="(?!data:)', page)
 
 
 @pytest.mark.parametrize("model", ["logistic-normal", "least-squares", "multinomial", "poisson"])

@@ -1,5 +1,8 @@
 """Each estimator against an independent solution, published values, or a simulated truth."""
 
+from pathlib import Path
+
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from scipy.special import log_softmax, xlogy
 import biascal
 from biascal.regression import weighted
 from biascal.regression.simulate import crossed
+from biascal.report.book import claims_table
 from biascal.simplex import centre, closure
 
 PLAIN = "0 + Specimen + Protocol"
@@ -168,3 +172,14 @@ def test_shares_and_percentages_agree_with_deep_counts(study, wide):
     np.testing.assert_allclose(wide(percent.fit()), wide(made.fit()), atol=0.01)
     with pytest.raises(biascal.InputError, match="holds shares"):
         percent.fit(model="multinomial")
+
+
+def test_the_chapter_differs_from_the_slides_only_where_they_had_not_converged():
+    executed = nbformat.read(
+        Path(__file__).parents[2] / "notebooks/07_regression_framework.ipynb", 4
+    )
+    claims = claims_table({"07": executed})
+    assert claims.groupby("kind").agrees.agg(["size", "sum"]).T.to_dict("list") == {
+        "exact": [41, 41],
+        "not-reproducible": [16, 0],
+    }
