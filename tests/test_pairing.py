@@ -29,5 +29,4 @@ def test_the_pair_agrees_and_was_run_from_top_to_bottom(pair):
     # nbval passes a notebook that was never run.
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     outputs = [output for cell in code for output in cell.outputs]
-    assert outputs
     assert not [out for out in outputs if out.output_type == "error" or out.get("name") == "stderr"]

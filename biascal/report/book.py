@@ -57,7 +57,7 @@ class Book:
             yield _block("warn", "**The data here are simulated.** They describe no laboratory.")
         if self.quick:
             yield _block("warn", "**This is a quick run**, with fewer or smaller simulations.")
-        yield "\n".join(_finding(*chapter) for chapter in self.notebooks.items())
+        yield from (_finding(*chapter) for chapter in self.notebooks.items())
         claims = [(claim, cell) for _, cell, claim in _found(self.notebooks)]
         differing = [(claim, cell) for claim, cell in claims if not claim.agrees]
         if claims:
@@ -65,13 +65,13 @@ class Book:
                 f"Of [{len(claims)} published figures](#claims), **{len(claims) - len(differing)} "
                 "agree** with what we compute." + " These differ:" * bool(differing)
             )
-        for reason, group in groupby(differing, lambda pair: pair[0].reason):
-            figures = (
-                f"[{as_text(claim.claim)}](#{cell}): published {claim.published}, "
-                f"computed {claim.shown}."
-                for claim, cell in group
+        for _, group in groupby(differing, lambda pair: pair[0].reason or pair[0].id):
+            (first, cell), *others = group
+            more = f", with {len(others)} more for the same reason" * bool(others)
+            yield (
+                f"- [{as_text(first.claim)}](#{cell}): published {first.published}, "
+                f"computed {first.shown}{more}. {as_text(first.reason)}"
             )
-            yield f"- {' '.join(figures)} {as_text(reason)}"
 
     def _claims(self) -> Iterator[str]:
         if found := _found(self.notebooks):
@@ -127,13 +127,13 @@ def _notes(output: NotebookNode) -> dict:
 
 
 def _finding(name: str, notebook: NotebookNode) -> str:
-    """A list item: the chapter's title, and the first thing that it says in conclusion."""
+    """A paragraph: the chapter's title, and the first thing that it says in conclusion."""
     title = re.match("# (.+)", notebook.cells[0].source)
-    link = f"- [{int(name[:2])}\\. {title[1] if title else name}](#chapter-{name[:2]})"
+    link = f"[Chapter {int(name[:2])}: {title[1] if title else name}](#chapter-{name[:2]})"
     for cell in dropwhile(lambda cell: _CONCLUSION not in cell.source, notebook.cells):
         for output in cell.get("outputs", []):
             if "text/markdown" in output.get("data", {}) and not _notes(output):
-                return f"{link}\\\n  {output.data['text/markdown']}"
+                return f"{link}\\\n{output.data['text/markdown']}"
     return link
 
 

@@ -16,3 +16,8 @@ function Para(para)
     return wrapped("#block(sticky: true, width: 100%)", { para })
   end
 end
+
+-- A block is as wide as its content, which undoes the centring that the writer gives a table.
+function Table(tbl)
+  return wrapped("#block", { tbl })
+end
