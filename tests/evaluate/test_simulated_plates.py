@@ -28,6 +28,11 @@ def test_conforming_plates_are_contained(design):
     assert scores(**design).contained >= 0.93
 
 
+@pytest.mark.parametrize("depth", [10_000, 10**6])
+def test_many_noisy_taxa_are_contained_even_where_noise_leaves_few_reads(depth):
+    assert scores(10, controls=10, members=150, noise=0.5, depth=depth).contained >= 0.95
+
+
 def test_unmeasured_taxa_are_covered_and_leave_the_panel_tight():
     found = scores(others=100, member_share=0.08)
     assert 0.93 <= found.unmeasured <= 0.99

@@ -33,8 +33,9 @@ def share_band(
     remaining = low - vanishing * doubtful
 
     lower = _side((low, counted, lowest), (high, highest), efficiency, sources, -1)
-    # A zero has no log, so its upper limit is measured from half a read.
-    own = (np.maximum(high, 0.5), highest)
+    # The log of a count's upper limit is concave in z, so quadrature with noise would fall short.
+    # Its tangent at z is safe, and has slope z / (limit - count): measure from where that starts.
+    own = (np.maximum(high, highest * np.exp(-(z**2) / (highest - high))), highest)
     upper = _side(own, (remaining, counted, lowest), efficiency, sources, 1)
     return lower, upper
 

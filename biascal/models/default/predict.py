@@ -116,7 +116,8 @@ def _simultaneous(
         paired = count == 2 and share == _MAJOR
         no_rest = count == major.shape[1] and share == _MAJOR
         of_major = (max(count - paired, 1), 1 - (1 if no_rest else share) * miss)
-        of_rest = (max(major.shape[1] - count, 1), 1 - (1 - share * (count > 0)) * miss)
+        # Noise can push any taxon among the rest, so all of them count there.
+        of_rest = (major.shape[1], 1 - (1 - share * (count > 0)) * miss)
         rules = [normal_critical, *(error.critical for error in errors)]
         for critical, rule in zip(criticals, rules, strict=True):
             critical[rows] = np.where(major[rows], rule(*of_major), rule(*of_rest))
