@@ -103,6 +103,11 @@ class Harmonised:
             f"{row.specimens})."
             for row in self.verdicts.head(12).itertuples()
         ]
+        if (self.verdicts["verdict"] == "not closer").any():
+            lines.append(
+                "Where levels come no closer, keep the table as measured: they differ by more than "
+                "a constant bias, as when one has contaminants of its own."
+            )
         if len(weak := self.adjusted.index[self.adjusted < 0.9]):
             lines.append(f"Over a tenth of {listing(weak)} is in taxa of unknown bias, left as is.")
         return lines
