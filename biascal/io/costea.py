@@ -1,12 +1,12 @@
 """Phases 2 and 3 of Costea et al. 2017 (doi:10.1038/nbt.3960), as processed by M. McLaren."""
 
-import warnings
-
 import pandas as pd
 
 from biascal.experiment import Experiment
 from biascal.io.lineage import GENUS, parse
+from biascal.io.load import load_experiment, read_sheet
 from biascal.io.public import public_file
+from biascal.io.sheet import open_sheet
 
 PRESENT_ABOVE = 1000  # reads, summed over a specimen's runs
 
@@ -17,15 +17,14 @@ def phase2() -> Experiment:
     A taxon's reads are kept only in the specimens where it has over `PRESENT_ABOVE` of them.
     The sheet has Specimen, Protocol, Lab, Library, and Cell (a lab and a protocol).
     """
-    runs = pd.read_csv(public_file("costea2017-phases23-sample-data.csv"), dtype=str, index_col=0)
+    runs = read_sheet(public_file("costea2017-phases23-sample-data.csv"))
     runs = runs[runs["Phase"] == "2"]
     sheet = runs.rename(columns={"Individual": "Specimen", "SI_sample": "Library"})
     sheet = sheet[["Specimen", "Protocol", "Lab", "Library"]]
     sheet = sheet.assign(Cell=sheet["Lab"] + "-" + sheet["Protocol"])
 
-    table = pd.read_csv(public_file("costea2017-counts.motus"), sep="\t", skiprows=2, index_col=0)
-    table = table.drop(index="-1").rename(columns=lambda name: name.split("-")[0])
-    counts = table[runs["Run_accession"]].T.set_axis(runs.index).rename_axis(columns=None)
+    table = load_experiment(public_file("costea2017-counts.motus"), exclude=["-1"]).counts
+    counts = table.loc[runs["Run_accession"]].set_axis(runs.index).rename_axis(columns=None)
     present = counts.groupby(sheet["Specimen"]).transform("sum") > PRESENT_ABOVE
     taxa = sorted(counts.columns[present.any()], key=lambda name: name.rpartition("[")[2])
     counts = counts[taxa].where(present[taxa], 0).astype(float)
@@ -52,12 +51,14 @@ def phase3() -> Experiment:
     A mock of ten members, counted by cell, was run alone (`Individual == "M"`) and spiked into
     stool. Every sample holds it, so every sample has a nominal row, which covers the ten only.
     """
-    runs = _r_table("costea2017_sample_data").astype(str).set_index("Sample")
-    shares = _species()[runs["Run_accession"]].T.set_axis(runs.index).astype(float)
-    shares = shares.div(shares.sum(axis=1), axis=0)
+    runs, species = read_sheet(public_file("costea2017_sample_data.rda")), _species()
+    shares = pd.DataFrame(
+        species.loc[runs["Run_accession"]].values, runs.index, _names(species.columns)
+    )
 
-    mock = _r_table("costea2017_mock_composition")
-    cells = mock.groupby("Taxon")["bacterial cells in spike in Mix"].mean()
+    grid = open_sheet(public_file("costea2017_mock_composition.rda"))  # a row for each recount
+    mock = grid.frame(range(len(grid.header)))
+    cells = mock["bacterial cells in spike in Mix"].astype(float).groupby(mock["Taxon"]).mean()
     nominal = pd.DataFrame([cells / cells.sum()] * len(runs), index=runs.index)
     nominal = nominal.reindex(columns=shares.columns, fill_value=0.0)
     sheet = runs[["Individual", "Protocol"]]
@@ -66,21 +67,19 @@ def phase3() -> Experiment:
 
 def phase3_lineages() -> pd.DataFrame:
     """Each Phase 3 species' genus and family, where MetaPhlAn2 names them."""
-    ranks = _species()["Clade"].str.extract(r"f__(?P<family>[^|]*)\|g__(?P<genus>[^|]*)")
+    lineages = _species().columns
+    ranks = pd.Series(lineages, _names(lineages)).str.extract(
+        r"f__(?P<family>[^|]*)\|g__(?P<genus>[^|]*)"
+    )
     return ranks.mask(ranks.apply(lambda rank: rank.str.contains("noname|unclassified", na=True)))
 
 
 def _species() -> pd.DataFrame:
-    clades = _r_table("costea2017_metaphlan2_profiles")
-    names = clades["Clade"].astype(str).str.extract(r"\|s__([^|]*)$")[0]
-    # The mock's table has this species under its older name.
-    names = names.replace("Peptoclostridium_difficile", "Clostridium_difficile")
-    return clades.set_axis(names.tolist())[names.notna().to_numpy()]
+    """Runs by species, under their whole lineages."""
+    return load_experiment(public_file("costea2017_metaphlan2_profiles.rda")).counts
 
 
-def _r_table(name: str) -> pd.DataFrame:
-    import rdata
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a tibble's R classes have no Python counterpart
-        return rdata.read_rda(public_file(f"{name}.rda"))[name].rename(columns=str)
+def _names(lineages: pd.Index) -> list[str]:
+    # The mock's table has one species under its older name.
+    names = (lineage.rpartition("|s__")[2] for lineage in lineages)
+    return [name.replace("Peptoclostridium_difficile", "Clostridium_difficile") for name in names]
