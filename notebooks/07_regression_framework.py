@@ -343,6 +343,21 @@ chapter.table(
 )
 
 # %% [markdown]
+# ## What this means
+
+# %%
+chapter.say(
+    "The slides' least-squares table reproduces, but their multinomial fits had not converged. "
+    "Their likelihood-ratio test calls **{n} of {tries}** random labels significant, where "
+    "permuting the right unit rejects at most {high:.1%}. The default intervals cover "
+    "{covered:.0%} in simulation.",
+    n=(chi_square <= 0.05).sum(),
+    tries=len(chi_square),
+    high=max((p <= 0.05).mean() for p in right.values()),
+    covered=covered.covered.mean(),
+)
+
+# %% [markdown]
 # **Limits.** These simulations draw from the kind of model that is fitted, so they check the
 # approximations and not the model. The random labels do use real counts, but they show only that
 # the test is not too eager; they say nothing of its power.

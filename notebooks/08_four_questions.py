@@ -408,6 +408,21 @@ chapter.say(
 # A relative is thus a better guess than none, and no substitute for a measurement. Estimation error
 # lowers these shares, and reads that are assigned to the wrong relative raise them.
 #
+# ## What this means
+
+# %%
+chapter.say(
+    "Bias is only partly consistent. A cell's bias correlates at {r:.2f} between the two "
+    "specimens. Two labs on one protocol differ by a typical fold of **{labs:.2f}**, and two "
+    "protocols in one lab by {protocols:.2f}. A genus accounts for {genus:.0%} of the variance, "
+    "and a mock speaks for its own members but not for native taxa.",
+    r=sizes.iloc[-1]["correlation"],
+    labs=pooled[kinds["Protocol"]],
+    protocols=pooled[kinds["Lab"]],
+    genus=found["Phase 2 cells, genus"].share,
+)
+
+# %% [markdown]
 # ## What two specimens cannot show
 #
 # - **How much bias varies among specimens in general.** A and B give one difference. It can refute

@@ -86,12 +86,8 @@ chapter.figure(
 )
 ours, reagents = summary.loc["calibrated"], whole.fitted.default.background.reagents
 chapter.say(
-    r"The fitted slope is $\gamma$ = {slope:.2f}. Calibration takes the median L1 error from "
-    "{raw:.2f} to **{ours.median_l1:.2f}**, and {ours.contained:.0f} of 9 libraries are contained "
-    "at a mean width of {ours.mean_width:.2f}. The misses: {missed}.",
+    r"The fitted slope is $\gamma$ = {slope:.2f}. Not contained: {missed}.",
     slope=reagents.slope,
-    raw=summary.median_l1["as sequenced"],
-    ours=ours,
     missed=", ".join(names[~judged["calibrated"].contained]) or "none",
 )
 
@@ -162,7 +158,17 @@ chapter.table(
 
 # %% [markdown]
 # ## What this means
-#
+
+# %%
+chapter.say(
+    "On held-out dilutions the median L1 error falls from {raw:.2f} to **{ours.median_l1:.2f}**, "
+    "with {ours.contained:.0f} of 9 contained at a mean width of {ours.mean_width:.2f}. A real "
+    "taxon is kept, even if it is also a contaminant.",
+    raw=summary.median_l1["as sequenced"],
+    ours=ours,
+)
+
+# %% [markdown]
 # Blanks buy accuracy. Without them, and with undiluted mocks alone, only a taxon's rise at low
 # input speaks against it. Real taxa can do that too, so the bounds allow for such a taxon and the
 # estimate keeps it. With neither blanks, diluted mocks nor a biomass column, nothing shows the

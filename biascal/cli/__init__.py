@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     # Termination unwinds as Ctrl-C does, so scratch files and workers are cleaned up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         import_module(f"{commands.__name__}.{args.command}").run(args)
     except InputError as error:

@@ -153,7 +153,7 @@ def _publish(
 def _uninterrupted() -> Iterator[None]:
     """Ignore Ctrl-C for the instant in which old and new results stand side by side."""
     in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    numbers = [n for n in signal.Signals if in_main and n.name in ("SIGINT", "SIGTERM", "SIGHUP")]
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
     try:
         yield
