@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Intervals that hold at half the width
+# # Intervals that hold at about half the width
 #
 # The last chapters leave a poor choice. One control gives narrow intervals that nearly always
 # miss. The Dirichlet-multinomial (DM) holds, but it needs dozens of mixtures and is 16 points

@@ -76,7 +76,7 @@ chapter.table(moves, "transfers", "Locked predictions. A failed test is a refusa
 # %% [markdown]
 # **Reading.** A fit to one plate cannot know how much plates differ, so its intervals for another
 # are wide. Declaring the two one run gives back the narrow ones, and here they hold. Between
-# protocols the estimates are as a rule no better than raw reads, and even wide intervals miss.
+# protocols the estimates are little better than raw reads, or far worse, and wide intervals miss.
 # From the mock alone to the mock in stool, calibration still helps, but the test finds the
 # efficiencies changed.
 #
