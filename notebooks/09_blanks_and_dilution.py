@@ -135,9 +135,10 @@ chapter.table(validate_result(salmon).validation, "li-validation", "The five moc
 
 # %% [markdown]
 # The samples' truth is unknown, so only the mocks can be scored. The three of the first run agree
-# closely. The two of the second run differ from each other by far more, and each is predicted
-# from the other alone: those are the misses. Two controls in a run are too few to learn that the
-# run is noisier.
+# closely, and the two of the second differ by far more. With one of those held out, the other
+# cannot show that its run is noisier. So a run without replicates never takes a quiet run's noise
+# on trust, but blends it with the assumed noise. These mocks prompted that rule, so they are no
+# independent test of it.
 #
 # ## Other series
 #

@@ -210,3 +210,16 @@ def test_ids_in_flags_may_differ_in_case(plate):
 def test_bad_arguments_are_input_errors(plate, bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         calibrate(**plate()[0], **bad)
+
+
+def test_a_quiet_run_does_not_vouch_for_one_without_replicates(plate):
+    held = []
+    for seed in range(10):
+        options, truth = plate(seed, controls=4, noise=0.03)
+        counts, sheet = options["counts"], options["samples"]
+        sheet["Run"] = ["quiet"] * 3 + ["noisy"] * 13
+        noise = np.exp(np.random.default_rng(seed).normal(0, 0.15, (13, 8)))
+        counts.iloc[3:] = (counts.iloc[3:] * noise).round()
+        table = calibrate(**options, batch="Run").calibrated.set_index(["sample", "taxon"])
+        held.append(truth.stack().between(table.lower, table.upper).groupby(level=0).all().mean())
+    assert np.mean(held) >= 0.93

@@ -100,7 +100,7 @@ def fit_efficiencies(
         found = [_residuals(fit, working, weight, variance, batch) for fit in fits]
         pooling, within, total = (Residuals(sq / noisier[:, None], df) for sq, df in found)
         level = overall_noise(within, total, n_batches - 1)
-        pooled = pool_noise(level, pooling, batch, n_batches)
+        pooled = pool_noise(level, pooling, batch, in_batch @ within.df.sum(axis=1) > 0.5)
         residual = less_depth(working - posterior.mean[batch], weight)
         target = offset + working - residual + variance * weight * residual
         step = np.where(used, np.clip(target - latent, -1.5, 1.5), 0)

@@ -83,9 +83,9 @@ def overall_noise(within: Residuals, total: Residuals, n_batches: int) -> Level:
     return Level(variance, min(matched, known_df + between_df), df)
 
 
-def pool_noise(level: Level, residuals: Residuals, batch: Array, n_batches: int) -> Noise:
-    """Variance = overall level x batch factor x taxon factor."""
-    squares, df = residuals
+def pool_noise(level: Level, residuals: Residuals, batch: Array, replicated: Array) -> Noise:
+    """Variance = overall level x batch factor x taxon factor; `replicated` is by batch."""
+    (squares, df), n_batches = residuals, len(replicated)
     relative = squares * (df.sum() + 1) / (squares.sum() + level.variance)
     by_batch = np.bincount(batch, relative.sum(axis=1), n_batches)
     batch_factor, batch_doubt = _moderate(by_batch, np.bincount(batch, df.sum(axis=1), n_batches))
@@ -100,6 +100,10 @@ def pool_noise(level: Level, residuals: Residuals, batch: Array, n_batches: int)
     # Reciprocal degrees of freedom add, as the variances of independent log scales do.
     doubt = 1 / level.df + (batch_doubt + taxon_doubt.mean() + sample_doubt[-1])
     typical = level.variance * batch_factor
+    if known := replicated.sum():
+        # One quiet run does not vouch for the next: the assumed noise counts as one more run.
+        doubted = np.maximum(typical, (known * typical + priors.NOISE**2) / (known + 1))
+        typical = np.where(replicated, typical, doubted)
     predictive_df = np.maximum(1 / doubt, priors.NOISE_DF)
     scale = 1 - 2 * (1 / predictive_df - 1 / level.df)
     return Noise(np.outer(typical, taxon_factor), typical, predictive_df, scale, level.replicate_df)
