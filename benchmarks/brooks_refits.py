@@ -6,8 +6,6 @@ and bisection that runs over a whole fold at once. Times are CPU seconds on one 
 The two agree if no bound differs by 0.0001.
 """
 
-import resource
-import sys
 import time
 from collections.abc import Callable
 
@@ -15,6 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import betainc, rel_entr
 
+from benchmarks.memory import peak_mb
 from biascal.bounds.weights import normalised_bounds
 from biascal.defaults import LEVEL, SEED
 from biascal.evaluate.grouped import study_folds
@@ -89,7 +88,7 @@ def run() -> list[dict]:
         start = time.process_time()
         mine = [ours(*pair, rng) for pair in pairs]
         middle = time.process_time()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = peak_mb()
         theirs = [plain(*pair, tables) for pair, (_, tables) in zip(pairs, mine, strict=True)]
         end = time.process_time()
     gap = max(np.abs(a - b).max() for (a, _), b in zip(mine, theirs, strict=True))
@@ -99,6 +98,6 @@ def run() -> list[dict]:
         "peer": "L-BFGS-B and bisection",
         "peer_s": end - middle,
         "agree": bool(gap < 1e-4),
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_mb": peak,
     }
     return [row]

@@ -9,6 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.memory import peak_mb
+
 SIZES = ((1000, 300), (10_000, 300), (1000, 2000), (1000, 20_000), (10_000, 2000))
 FLAGS = (
     "counts.csv --nominal nominal.csv --samples samples.csv --batch Run --biomass DNA "
@@ -48,7 +50,7 @@ def measure(work: str, arguments: str, folder: str) -> dict:
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"biascal {arguments} failed")
-    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    peak = peak_mb(usage)
     return {"work": work, "ours_s": time.perf_counter() - start, "peak_mb": peak}
 
 

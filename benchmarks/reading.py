@@ -4,8 +4,6 @@ Run `python -m benchmarks reading`. The tables are simulated, and removed afterw
 only parse a clean file of a known layout, so they show what the checks and the matching cost.
 """
 
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.memory import peak_mb
 from biascal.io.load import load_experiment
 
 
@@ -48,14 +47,14 @@ def measure(path: Path, rank: str | None) -> dict:
 
     start = time.process_time()
     totals = load_experiment(path, rank=rank).counts.sum(axis=1)
-    ours, peak = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    ours, peak = time.process_time(), peak_mb()
     theirs = biom.load_table(path).sum("sample") if rank else pd.read_csv(path, index_col=0).T.sum()
     return {
         "ours_s": ours - start,
         "peer": "biom.load_table" if rank else "pandas.read_csv",
         "peer_s": time.process_time() - ours,
         "agree": bool(np.allclose(totals, theirs)),
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_mb": peak,
     }
 
 

@@ -1,16 +1,12 @@
 """Time the regressions beside nnet, glmnet, scikit-learn and statsmodels, and as studies grow.
 
-    python benchmarks/regression_peers.py [costea] [large] [growth]
-
 Times are CPU seconds on one thread, from tables in memory, and include building the design. A
 peer that is not installed is named as such, with no time.
 """
 
 import json
-import resource
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -24,6 +20,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import biascal
+from benchmarks.memory import peak_mb
 from biascal.defaults import SEED
 from biascal.io.costea import phase2
 from biascal.regression.checks import coverage
@@ -174,7 +171,7 @@ def _row(work, seconds, loss, name, peer):
         return {**row, "peer": f"{name} (not installed)", "peer_s": None, "agree": None}
     excess = np.subtract(peer[1], loss)
     agree = bool(np.all((excess > -1e-3) & (excess < 1)))
-    return {**row, "peer": name, "peer_s": peer[0], "agree": agree, "excess": excess.max()}
+    return {**row, "peer": name, "peer_s": peer[0], "agree": agree}
 
 
 def _timed(work, *arguments, repeats=1):
@@ -194,13 +191,4 @@ def _apart(work, *arguments):
 
 
 def _with_peak(work, *arguments):
-    result = work(*arguments)
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return *result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
-
-
-if __name__ == "__main__":
-    parts = {"costea": costea, "large": large, "growth": growth}
-    table = pd.DataFrame([row for name in sys.argv[1:] or parts for row in parts[name]()])
-    table["times_faster"] = table["peer_s"].astype(float) / table["ours_s"]
-    print(table.to_string(index=False, na_rep="", float_format="{:.4g}".format))
+    return *work(*arguments), peak_mb()

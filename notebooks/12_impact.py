@@ -18,6 +18,7 @@ import pandas as pd
 
 import biascal
 from biascal.evaluate import impact as measures
+from biascal.io.load import read_sheet
 from biascal.io.public_plates import brooks, li
 from biascal.plots.impact import fold_changes
 from biascal.report.chapter import Chapter
@@ -109,7 +110,7 @@ chapter.table(errors, "brooks", "Mean absolute error on held-out mixtures.", dig
 
 # %%
 study = li()
-sheet = biascal.calibrate(**study).given.experiment.sheet
+sheet = read_sheet(study["samples"])
 sheet = sheet.assign(Group=sheet.Diet.where(sheet.Source == "Digesta", ""))
 result = biascal.impact(**study | {"samples": sheet}, group="Group", level=level, seed=seed)
 overall = result.conclusions.query("measure != 'dominant'")

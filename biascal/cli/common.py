@@ -1,6 +1,8 @@
-"""Flags that every command takes."""
+"""Flags that every command takes, and how it reports back."""
 
 import argparse
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from biascal.defaults import LEVEL, SEED
@@ -33,6 +35,13 @@ def id_list(text: str) -> list[str]:
 def recorded(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments as `run.json` keeps them."""
     return {name: value for name, value in vars(args).items() if name != "command"}
+
+
+def announce(notices: Iterable[str], lines: Iterable[str], where: str) -> None:
+    """Notices go to standard error, and findings to standard output."""
+    for notice in notices:
+        print(f"note: {notice}", file=sys.stderr)
+    print(*lines, f"Results are in {where}.", sep="\n")
 
 
 def _seed(text: str) -> int:

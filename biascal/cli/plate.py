@@ -1,8 +1,6 @@
 """Flags that `calibrate`, `validate` and `impact` share."""
 
 import argparse
-import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 from biascal.cli.common import add_common, add_level, id_list
@@ -61,10 +59,3 @@ def plate_options(args: argparse.Namespace) -> "PlateOptions":
 def plate_files(args: argparse.Namespace) -> list[str]:
     """The input files that the flags name."""
     return [args.counts, args.nominal, args.samples, args.calibration, *reading_files(args)]
-
-
-def announce(notices: Iterable[str], lines: Iterable[str], where: str) -> None:
-    """Notices go to standard error, and findings to standard output."""
-    for notice in notices:
-        print(f"note: {notice}", file=sys.stderr)
-    print(*lines, f"Results are in {where}.", sep="\n")

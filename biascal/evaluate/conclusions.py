@@ -25,14 +25,13 @@ class Groups(NamedTuple):
 
 
 class Analysis(NamedTuple):
-    """`findings` and `flipping_bias` have an entry for each group but the first.
+    """`findings` has an entry for each group but the first.
 
     A finding holds the `GLOBAL_MEASURES`, each taxon's share, then each taxon's ratio.
     `per_sample` has rows for Shannon, Simpson and the dominant taxon.
     """
 
     findings: list[Finding]
-    flipping_bias: list[Array]
     dominant: Array
     per_sample: Array
 
@@ -45,7 +44,7 @@ def analyse(groups: Groups, log_efficiency: Array, seed: int) -> Analysis:
         [measures.shannon(shares), measures.simpson(shares), shares.argmax(axis=1)]
     )
     members = [np.flatnonzero(groups.group == number) for number in range(groups.group.max() + 1)]
-    findings, flipping, rng = [], [], np.random.default_rng(seed)
+    findings, rng = [], np.random.default_rng(seed)
     for other in members[1:]:
         rows = np.r_[members[0], other]
         second = groups.group[rows] > 0
@@ -61,10 +60,15 @@ def analyse(groups: Groups, log_efficiency: Array, seed: int) -> Analysis:
             _adjusted(measures.ratio_changes(logs[rows], second, groups.reference)),
         ]
         findings.append(Finding(*(np.hstack(part) for part in zip(*parts, strict=True))))
-        centres = (softmax(logs[each].mean(axis=0)) for each in (members[0], other))
-        flipping.append(measures.flipping_bias(*centres))
     dominant = np.array([shares[each].mean(axis=0).argmax() for each in members])
-    return Analysis(findings, flipping, dominant, per_sample)
+    return Analysis(findings, dominant, per_sample)
+
+
+def flipping_biases(groups: Groups, other: int) -> Array:
+    """Of each share's change between the centres of the first group and an `other`."""
+    logs = np.log(groups.reads + groups.pseudocount)
+    centres = (softmax(logs[groups.group == number].mean(axis=0)) for number in (0, other))
+    return measures.flipping_bias(*centres)
 
 
 def judge_conclusions(raw: Finding, calibrated: list[Finding], level: float) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from scipy.special import bdtr
 
 from biascal.bounds.kl import share_intervals
 from biascal.evaluate.folds import ALWAYS_TRAINS, balanced_folds
-from biascal.evaluate.scores import covered
+from biascal.evaluate.scores import covered, tally
 from biascal.models.base import Controls, Prediction
 from biascal.models.default.fit import Plate
 from biascal.models.default.libraries import Libraries
@@ -30,15 +30,9 @@ class Judged(NamedTuple):
 
     def summary(self) -> dict[str, float]:
         """The columns of `validation.csv`. An empty set is a miss, and has no width."""
-        widths = self.width[~np.isnan(self.width)]
-        return {
-            "n": len(self.l1),
-            "contained": int(self.contained.sum()),
-            "mean_width": float(widths.mean()) if len(widths) else np.nan,
-            "median_l1": float(np.median(self.l1)),
-            "empty": int(self.empty.sum()),
-            "mean_l1": float(self.l1.mean()),
-        }
+        found = tally(self.contained, self.width[~np.isnan(self.width)], self.l1, self.empty)
+        columns = ("n", "contained", "mean_width", "median_l1", "empty", "mean_l1")
+        return {name: getattr(found, name) for name in columns}
 
 
 def composition_groups(nominal: Array) -> Array:

@@ -35,14 +35,19 @@ def score(prediction: Prediction, truth: Array) -> Score:
     """Containment, with the width that it cost and the error of the estimates."""
     widths = (prediction.upper - prediction.lower)[~prediction.empty]
     errors = l1_distance(prediction.estimate, truth)
+    return tally(contained(prediction, truth), widths, errors, prediction.empty)
+
+
+def tally(inside: Array, widths: Array, errors: Array, empty: Array) -> Score:
+    """Sum up the samples. `widths` holds only those that exist; an error may be NaN."""
     errors = errors[~np.isnan(errors)]
     return Score(
-        n=len(prediction.lower),
-        contained=int(contained(prediction, truth).sum()),
+        n=len(inside),
+        contained=int(inside.sum()),
         mean_width=float(widths.mean()) if widths.size else np.nan,
         median_l1=float(np.median(errors)) if errors.size else np.nan,
         mean_l1=float(errors.mean()) if errors.size else np.nan,
-        empty=int(prediction.empty.sum()),
+        empty=int(empty.sum()),
     )
 
 

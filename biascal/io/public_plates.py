@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from biascal.io.costea import phase3
-from biascal.io.load import load_experiment
+from biascal.io.load import load_experiment, read_sheet
 from biascal.io.public import public_file, public_files
 from biascal.io.study import BROOKS_FILES
 
@@ -41,7 +41,7 @@ def li() -> dict[str, Any]:
     files: dict[str, Any] = dict(
         zip(("counts", "taxonomy", "nominal", "samples"), paths, strict=True)
     )
-    kind = load_experiment(files["counts"], samples=files["samples"]).sheet["SampleType"]
+    kind = read_sheet(files["samples"])["SampleType"]
     blanks = list(kind.index[kind.str.endswith("blank")])
     columns = {"batch": "RunID", "biomass": "DilutedDNAConcentration"}
     return files | columns | {"rank": "genus", "blanks": blanks}

@@ -18,7 +18,6 @@ def curves(
     panels: Mapping[str, float | None],
     by: str,
     log: Collection[str] = (),
-    joined: bool = True,
 ) -> Figure:
     """A panel for each column in `panels`, with its reference line; a colour for each `by`.
 
@@ -30,7 +29,7 @@ def curves(
         if reference is not None:
             axes.axhline(reference, color=GREY, linewidth=0.8, linestyle="--")
         for place, (name, own) in enumerate(table.groupby(by, sort=False)):
-            style = _MARKERS[place % len(_MARKERS)] + "-" * joined
+            style = _MARKERS[place % len(_MARKERS)] + "-"
             axes.plot(own[x], own[y], style, markersize=4, linewidth=1, label=label(name))
         axes.set(xlabel=x, ylabel=y)
         for which in (which for which, name in (("x", x), ("y", y)) if name in log):

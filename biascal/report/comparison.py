@@ -85,7 +85,7 @@ def _bias(page: Page, result: Comparison) -> None:
     if not terms:
         return
     page.heading("Size of the bias")
-    page.table(effects.rename(columns=lambda name: name.replace("_", " ")), rows=60)
+    page.table(effects, rows=60)
     page.text(
         "The typical fold is the geometric standard deviation of the estimates over taxa, and the "
         "largest ratio is between the most and the least favoured taxon. Both include noise.",

@@ -29,7 +29,7 @@ def impact_page(result: Impact) -> str:
     for (first, second), changes in result.fold_changes.groupby(["first", "second"], sort=False):
         page.heading(f"{second} against {first}")
         own = table[table["second"] == second].filter((*_SHOWN, "verdict")).drop(columns="taxon")
-        page.table(own.rename(columns=_words))
+        page.table(own)
         page.text("Diversity: the difference of means. Distance: the mean between groups.", "aside")
         shares = changes[changes["measure"] == "share"]
         page.figure(fold_changes(shares), "The shares with the clearest raw change.")
@@ -37,13 +37,9 @@ def impact_page(result: Impact) -> str:
         if len(found):
             page.heading("Changed shares, the most fragile first (natural logs)", 3)
             found = found.filter((*_SHOWN[1:], "flipping_bias", "verdict"))
-            page.table(found.rename(columns=_words), 15, "group_fold_changes.csv")
+            page.table(found, 15, "group_fold_changes.csv")
     page.heading("Dominant taxon")
     dominant = table[table["measure"] == "dominant"].rename(columns={"first": "group"})
     shown = ("group", "taxon", "calibrated_taxon", "holds", "verdict")
-    page.table(dominant.filter(shown).rename(columns=_words))
+    page.table(dominant.filter(shown))
     return page.html()
-
-
-def _words(column: str) -> str:
-    return column.replace("_", " ")

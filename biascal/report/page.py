@@ -51,9 +51,10 @@ class Page:
             pairs = zip(kinds, cells, strict=True)
             return "<tr>" + "".join(f"<{tag}{k}>{_cell(c)}</{tag}>" for k, c in pairs) + "</tr>"
 
+        headings = (name.replace("_", " ") for name in table.columns)
         body = "".join(row(cells, "td") for cells in table.head(rows).itertuples(index=False))
         self._parts.append(
-            f'<div class="scroll"><table><thead>{row(table.columns, "th")}</thead>'
+            f'<div class="scroll"><table><thead>{row(headings, "th")}</thead>'
             f"<tbody>{body}</tbody></table></div>"
         )
         if len(table) > rows:

@@ -137,7 +137,7 @@ def _contaminants(page: Page, result: Calibrated) -> None:
         "mocks_with_it",
         "part_subtracted",
     )
-    page.table(table.filter(shown).rename(columns=_words), 10, "contaminants.csv")
+    page.table(table.filter(shown), 10, "contaminants.csv")
 
 
 def _batches(page: Page, result: Calibrated) -> None:
@@ -161,7 +161,7 @@ def _batches(page: Page, result: Calibrated) -> None:
         "drift_l1_bound",
         "p_value",
     ]
-    page.table(table[shown].rename(columns=_words), whole="batches.csv")
+    page.table(table[shown], whole="batches.csv")
     page.figure(
         plots.control_chart(result.control_chart),
         "Control chart. The band is three times the noise; red controls lie beyond it.",
@@ -197,7 +197,3 @@ def _extras(page: Page, extras: Mapping[str, pd.DataFrame]) -> None:
         page.heading(_EXTRAS[name][0])
         page.text(f"{_EXTRAS[name][1]} The first rows of {name}.csv:")
         page.table(table.head(10))
-
-
-def _words(column: str) -> str:
-    return column.replace("_", " ")

@@ -18,7 +18,7 @@ def methods_text(result: Calibrated, checked: Validation | None) -> str:
     """Plain sentences, to be pasted."""
     given, fit = result.given, result.fitted.default
     settings, saved = given.settings, result.calibration
-    used = len(given.controls) if settings.from_manuscript else int(result.screening.kept.sum())
+    used = result.controls_used
     source = (
         "a saved calibration" if given.saved else f"{used} mock-community control{'s'[: used > 1]}"
     )

@@ -25,7 +25,7 @@ def add_validation(page: Page, checked: Validation) -> None:
         else "Each control was predicted by a fit that had not seen it. Controls of one "
         "composition are held out together, unless there is no other."
     )
-    page.table(checked.validation.rename(columns=lambda name: name.replace("_", " ")))
+    page.table(checked.validation)
     page.text(
         "A control is contained if all its taxa are. Width is the mean over the members. L1 error "
         "runs from 0 to 2. The uncalibrated intervals allow for counting error alone.",

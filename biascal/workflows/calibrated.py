@@ -124,6 +124,11 @@ class Calibrated:
         return self.given.experiment.matches
 
     @property
+    def controls_used(self) -> int:
+        """How many controls the method takes; the manuscript's keep those that failed."""
+        return int((self.screening.kept | self.given.settings.from_manuscript).sum())
+
+    @property
     def guarantee(self) -> str:
         """What kind of intervals these are."""
         return GUARANTEES[self.given.settings.method]
@@ -144,8 +149,7 @@ class Calibrated:
     def summary(self) -> str:
         """One sentence on what was done."""
         given = self.given
-        used = len(given.controls) if given.settings.from_manuscript else self.screening.kept.sum()
-        basis = f"{used} of {len(given.experiment.nominal)} controls"
+        basis = f"{self.controls_used} of {len(given.experiment.nominal)} controls"
         return (
             f"{len(given.samples):,} sample{'s' * (len(given.samples) != 1)} calibrated with "
             f"{'a saved calibration' if given.saved else basis}; "

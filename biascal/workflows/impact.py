@@ -9,7 +9,13 @@ import pandas as pd
 
 from biascal.errors import InputError, listing
 from biascal.evaluate import impact as measures
-from biascal.evaluate.conclusions import GLOBAL_MEASURES, Groups, analyse, judge_conclusions
+from biascal.evaluate.conclusions import (
+    GLOBAL_MEASURES,
+    Groups,
+    analyse,
+    flipping_biases,
+    judge_conclusions,
+)
 from biascal.io.load import Source, sheet_column
 from biascal.io.sheet import check_levels
 from biascal.models.default.draws import efficiency_draws
@@ -68,11 +74,7 @@ def impact(
     Takes the options of `calibrate`; controls are optional. Ratios are to the taxon `ratio_to`,
     or else to the geometric mean of all taxa.
     """
-    return impact_on_plate(read_plate(counts, options), group, ratio_to)
-
-
-def impact_on_plate(given: PlateInput, group: str, ratio_to: str | None = None) -> Impact:
-    """`impact` for a plate that has been read."""
+    given = read_plate(counts, options)
     labels, names, notices = _groups(given, group)
     samples = given.plate.samples[given.samples.get_indexer(labels.index)]
     seen = samples.reads.sum(axis=0) > 0
@@ -108,7 +110,7 @@ def impact_on_plate(given: PlateInput, group: str, ratio_to: str | None = None) 
         rows = [(measure, "") for measure in GLOBAL_MEASURES]
         rows += [(measure, taxon) for measure in ("share", "ratio") for taxon in taxa]
         table = pd.concat([pd.DataFrame(rows, columns=["measure", "taxon"]), table], axis=1)
-        table.loc[table["measure"] == "share", "flipping_bias"] = before.flipping_bias[number]
+        table.loc[table["measure"] == "share", "flipping_bias"] = flipping_biases(raw, number + 1)
         tables.append(table.assign(first=names[0], second=name))
     table = pd.concat(tables, ignore_index=True)
     table = table[["first", "second", *table.columns[:-2]]]

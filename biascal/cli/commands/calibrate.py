@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from biascal.cli.common import id_list, recorded
-from biascal.cli.plate import add_plate, announce, plate_files, plate_options
+from biascal.cli.common import announce, id_list, recorded
+from biascal.cli.plate import add_plate, plate_files, plate_options
 from biascal.defaults import AMOUNT_ERROR
 from biascal.errors import InputError
 

@@ -1,10 +1,9 @@
 """`biascal compare`: differential bias between protocols or labs."""
 
 import argparse
-import sys
 from typing import Any
 
-from biascal.cli.common import add_common, add_level, recorded
+from biascal.cli.common import add_common, add_level, announce, recorded
 from biascal.cli.reading import add_reading, reading_files, reading_options
 from biascal.defaults import DRAWS, PERMUTATIONS
 from biascal.errors import InputError
@@ -85,9 +84,7 @@ def run(args: argparse.Namespace) -> None:
             **reading_options(args),
         )
         write_comparison(result, folder, report=not args.no_report)
-    for notice in result.notices:
-        print(f"note: {notice}", file=sys.stderr)
-    print(f"{result.summary()}\nResults are in {args.output}.")
+    announce(result.notices, [result.summary()], args.output)
 
 
 def _use_example(args: argparse.Namespace) -> None:

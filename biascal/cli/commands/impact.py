@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from biascal.cli.common import recorded
-from biascal.cli.plate import add_plate, announce, plate_files, plate_options
+from biascal.cli.common import announce, recorded
+from biascal.cli.plate import add_plate, plate_files, plate_options
 from biascal.errors import InputError
 
 
@@ -20,7 +20,6 @@ def add_parser(choices: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Analyse, write the tables and the page, and print the findings."""
     from biascal.io.results import results_folder, write_csv
-    from biascal.report.impact import impact_page
     from biascal.workflows.impact import impact
 
     options = plate_options(args)
@@ -32,5 +31,7 @@ def run(args: argparse.Namespace) -> None:
         write_csv(result.fold_changes, folder / "group_fold_changes.csv")
         write_csv(result.diversity, folder / "diversity.csv")
         if not args.no_report:
+            from biascal.report.impact import impact_page
+
             (folder / "impact.html").write_text(impact_page(result), encoding="utf-8")
     announce(result.notices, result.summary(), args.output)

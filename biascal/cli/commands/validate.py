@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from biascal.cli.common import recorded
-from biascal.cli.plate import add_plate, announce, plate_files, plate_options
+from biascal.cli.common import announce, recorded
+from biascal.cli.plate import add_plate, plate_files, plate_options
 
 
 def add_parser(choices: Any) -> None:
@@ -16,7 +16,6 @@ def add_parser(choices: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Validate, write the tables and the page, and print the findings."""
     from biascal.io.results import results_folder, write_csv
-    from biascal.report.validation import validation_page
     from biascal.workflows.validate import validate
 
     options = plate_options(args)
@@ -26,5 +25,7 @@ def run(args: argparse.Namespace) -> None:
         write_csv(checked.held_out, folder / "held_out.csv")
         write_csv(checked.result.controls, folder / "controls.csv")
         if not args.no_report:
+            from biascal.report.validation import validation_page
+
             (folder / "validation.html").write_text(validation_page(checked), encoding="utf-8")
     announce(checked.result.notices, checked.findings, args.output)

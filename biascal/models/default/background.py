@@ -154,8 +154,7 @@ def fit_background(
     teachers = controls + blanks
     reagent = np.vstack([of_mocks.reagent, of_blanks.reagent])
     witnessed = reagent.any(axis=0)
-    if not of_blanks.reagent.any():
-        poorest = _beyond_controls(controls, samples)
+    if not of_blanks.reagent.any() and len(poorest := _beyond_controls(controls, samples)):
         suspects = rises_as_biomass_falls(plate) & ~in_mocks
         teachers, reagent = teachers + poorest, np.vstack([reagent, poorest.reads * suspects])
     share = reagent.sum(axis=1) / np.maximum(teachers.depth[:, 0], 1)
