@@ -14,14 +14,14 @@ from scipy.optimize import minimize
 from scipy.special import betainc, rel_entr
 
 from benchmarks.memory import peak_mb
+from biascal.book.datasets.mixtures import load_mixtures
+from biascal.book.grouped import study_folds
 from biascal.bounds.weights import normalised_bounds
 from biascal.defaults import LEVEL, SEED
-from biascal.evaluate.grouped import study_folds
-from biascal.io.study import load_mixtures
 from biascal.models.base import Controls
-from biascal.models.contaminated import fit_dm
-from biascal.models.envelope import REFITS, draw_refits, with_refits
-from biascal.models.likelihood import Likelihood, Parameters
+from biascal.models.manuscript.contaminated import fit_dm
+from biascal.models.manuscript.envelope import REFITS, draw_refits, with_refits
+from biascal.models.manuscript.likelihood import Likelihood, Parameters
 from biascal.parallel import workers
 from biascal.simplex import Array
 

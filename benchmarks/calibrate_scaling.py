@@ -23,8 +23,8 @@ def write_plate(folder: Path, samples: int, taxa: int) -> None:
     import numpy as np
     import pandas as pd
 
+    from biascal.book.simulation.plates import PlateDesign, simulate_plate
     from biascal.io.results import write_large_csv
-    from biascal.models.simulated_plate import PlateDesign, simulate_plate
 
     design = PlateDesign(
         6, samples - 10, 4, 2, others=taxa - 28, contaminants=20, least_biomass=0.01

@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from biascal.book.simulation.containment import score_designs
+from biascal.book.simulation.plates import PlateDesign
 from biascal.defaults import SEED
-from biascal.evaluate.simulation import score_designs
-from biascal.models.simulated_plate import PlateDesign
 from biascal.parallel import workers
 
 CONTROLS, TAXA = (1, 2, 3, 10, 60), (3, 8, 30, 300)

@@ -21,13 +21,13 @@ from threadpoolctl import threadpool_limits
 
 import biascal
 from benchmarks.memory import peak_mb
+from biascal.book.regression.checks import coverage
+from biascal.book.regression.simulate import simulate
 from biascal.defaults import SEED
 from biascal.io.costea import phase2
-from biascal.regression.checks import coverage
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
 from biascal.regression.multinomial import fit_multinomial, ridge_path
-from biascal.regression.simulate import simulate
 from biascal.regression.solution import Data
 
 FORMULAS = {"plain": "0 + Specimen + Protocol", "lab": "0 + Specimen + Protocol + Lab"}

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.regression.checks import coverage, random_label_p_values
+from biascal.book.regression.simulate import crossed, simulate
 from biascal.defaults import SEED
 from biascal.io.costea import phase2
-from biascal.regression.checks import coverage, random_label_p_values
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
-from biascal.regression.simulate import crossed, simulate
 from biascal.regression.solution import Data
 
 PLAIN = "0 + Specimen + Protocol"

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from biascal.errors import FitError, InputError
 
 if TYPE_CHECKING:
-    from biascal.report.study import study
-    from biascal.workflows.calibrate import calibrate
-    from biascal.workflows.compare import compare
-    from biascal.workflows.impact import impact
-    from biascal.workflows.inspect import inspect
-    from biascal.workflows.standards import standards
-    from biascal.workflows.validate import validate
+    from biascal.book.study import study
+    from biascal.io.inspect import inspect
+    from biascal.io.standards import standards
+    from biascal.plate.calibrate import calibrate
+    from biascal.plate.impact.workflow import impact
+    from biascal.plate.validate import validate
+    from biascal.protocols.compare import compare
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,11 +26,19 @@ __all__ = [
     "study",
     "validate",
 ]
+_HOMES = {
+    "calibrate": "plate.calibrate",
+    "compare": "protocols.compare",
+    "impact": "plate.impact.workflow",
+    "inspect": "io.inspect",
+    "standards": "io.standards",
+    "study": "book.study",
+    "validate": "plate.validate",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `biascal --help` does not wait for pandas and SciPy.
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'biascal' has no attribute {name!r}")
-    layer = "report" if name == "study" else "workflows"
-    return getattr(import_module(f"biascal.{layer}.{name}"), name)
+    return getattr(import_module(f"biascal.{_HOMES[name]}"), name)

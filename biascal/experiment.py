@@ -1,9 +1,11 @@
 """Counts, nominal compositions and sample sheet, aligned by name and checked once."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import pandas as pd
+from scipy.sparse import csr_array
 
 Kind = Literal["counts", "relative"]
 ONE_BATCH = "all"
@@ -37,3 +39,18 @@ class Experiment:
     batch: pd.Series
     matches: pd.DataFrame = field(default_factory=pd.DataFrame)
     notices: tuple[str, ...] = ()
+
+    @cached_property
+    def reads(self) -> csr_array:
+        """`counts`, with only the cells above zero stored."""
+        return csr_array(self.counts.to_numpy(float))
+
+    @property
+    def ids(self) -> pd.Index:
+        """The libraries, one for each row of `reads`."""
+        return self.counts.index
+
+    @property
+    def taxa(self) -> pd.Index:
+        """The columns of `reads`."""
+        return self.counts.columns

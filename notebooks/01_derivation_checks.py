@@ -22,14 +22,14 @@ output = None  # a folder for figures and tables; None writes nothing
 import numpy as np
 import pandas as pd
 
+from biascal.book import checks
+from biascal.book.checks import contaminated, one_control
+from biascal.book.figures.bounds import drift_figure, stages_figure
 from biascal.bounds.radius import EXACT_TAXA, drift_bound, l1_radius
 from biascal.errors import check_level, check_sizes
-from biascal.evaluate import checks
-from biascal.evaluate.checks import contaminated, one_control
-from biascal.models.contaminated import contaminated_bounds
-from biascal.models.likelihood import Parameters, expected_shares
-from biascal.models.one_control import one_control_bounds
-from biascal.plots.study.bounds import drift_figure, stages_figure
+from biascal.models.manuscript.contaminated import contaminated_bounds
+from biascal.models.manuscript.likelihood import Parameters, expected_shares
+from biascal.models.manuscript.one_control import one_control_bounds
 from biascal.report.chapter import Chapter
 from biascal.simplex import closure, l1_distance, perturb
 

@@ -25,12 +25,12 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from biascal.book.datasets.mixtures import load_mixtures
+from biascal.book.figures.fits import efficiency_figure, residual_figure
+from biascal.book.grouped import study_folds
 from biascal.errors import check_level, check_sizes
-from biascal.evaluate.grouped import study_folds
-from biascal.io.study import load_mixtures
-from biascal.models.contaminated import fit_contamination, fit_dm
-from biascal.models.likelihood import expected_shares, variance_inflation
-from biascal.plots.study.fits import efficiency_figure, residual_figure
+from biascal.models.manuscript.contaminated import fit_contamination, fit_dm
+from biascal.models.manuscript.likelihood import expected_shares, variance_inflation
 from biascal.report.chapter import Chapter
 
 check_level(level)

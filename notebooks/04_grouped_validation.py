@@ -27,11 +27,11 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from biascal.book import grouped
+from biascal.book.datasets.mixtures import load_mixtures
+from biascal.book.figures.held_out import intervals_figure, trade_off_figure
 from biascal.errors import check_level, check_sizes
-from biascal.evaluate import grouped
-from biascal.evaluate.scores import contained, covered, score
-from biascal.io.study import load_mixtures
-from biascal.plots.study.held_out import intervals_figure, trade_off_figure
+from biascal.plate.scores import contained, covered, score
 from biascal.report.chapter import Chapter
 
 check_level(level)

@@ -26,14 +26,14 @@ output = None  # a folder for figures and tables; None writes nothing
 import numpy as np
 import pandas as pd
 
+from biascal.book.datasets.mixtures import load_mixtures
+from biascal.book.figures.coverage import coverage_figure
+from biascal.book.grouped import study_folds
+from biascal.book.simulation.coverage import equal_mixtures, known_coverage, refit_coverage
+from biascal.book.simulation.scenarios import scenario_coverage
 from biascal.errors import check_level, check_sizes
-from biascal.evaluate.coverage import equal_mixtures, known_coverage, refit_coverage
-from biascal.evaluate.grouped import study_folds
-from biascal.evaluate.scenarios import scenario_coverage
-from biascal.evaluate.scores import wilson_interval
-from biascal.io.study import load_mixtures
-from biascal.models.contaminated import fit_dm
-from biascal.plots.study.coverage import coverage_figure
+from biascal.models.manuscript.contaminated import fit_dm
+from biascal.plate.scores import wilson_interval
 from biascal.report.chapter import Chapter
 
 check_level(level)

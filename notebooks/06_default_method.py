@@ -28,14 +28,14 @@ import numpy as np
 import pandas as pd
 
 import biascal
-from biascal.evaluate.folds import ALWAYS_TRAINS, grouped_folds
-from biascal.evaluate.holdout import held_out, judge
-from biascal.evaluate.simulation import score_designs
-from biascal.io.public_plates import brooks, costea
+from biascal.book.datasets.plates import brooks, costea
+from biascal.book.figures.curves import curves
+from biascal.book.simulation.containment import score_designs
+from biascal.book.simulation.plates import PlateDesign
 from biascal.models.conformal import ConformalFit, conformity_scores
 from biascal.models.methods import Settings
-from biascal.models.simulated_plate import PlateDesign
-from biascal.plots.curves import curves
+from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
+from biascal.plate.holdout import held_out, judge
 from biascal.plots.plate import before_and_after
 from biascal.report.chapter import Chapter
 from biascal.simplex import closure, l1_distance, perturb

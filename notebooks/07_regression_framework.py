@@ -21,13 +21,14 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from biascal import compare
+from biascal.book.figures import differential
+from biascal.book.regression import checks
+from biascal.book.regression.simulate import crossed, simulate
 from biascal.io.costea import phase2, phase2_libraries
-from biascal.plots import comparison, differential
-from biascal.regression import checks
+from biascal.plots import comparison
 from biascal.regression.design import build_design
 from biascal.regression.estimators import ESTIMATORS, cross_validate, unit_folds
 from biascal.regression.formula import parse
-from biascal.regression.simulate import crossed, simulate
 from biascal.regression.solution import Data
 from biascal.report.chapter import Chapter
 

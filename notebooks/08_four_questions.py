@@ -26,10 +26,11 @@ import pandas as pd
 from scipy.stats import ttest_1samp
 
 from biascal import compare
+from biascal.book.figures import differential
+from biascal.book.regression import consistency
+from biascal.book.regression.consistency import correlation, group_distances, typical_fold
 from biascal.io import costea
-from biascal.plots import comparison, differential
-from biascal.regression import consistency
-from biascal.regression.consistency import correlation, group_distances, typical_fold
+from biascal.plots import comparison
 from biascal.regression.describe import ordination
 from biascal.regression.design import build_design
 from biascal.regression.estimators import without

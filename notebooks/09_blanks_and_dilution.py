@@ -19,14 +19,14 @@ import numpy as np
 import pandas as pd
 
 import biascal
-from biascal.evaluate.holdout import held_out, judge, uncalibrated
-from biascal.evaluate.simulation import score_designs
-from biascal.io.public_plates import karstens, li
-from biascal.models.simulated_plate import PlateDesign
-from biascal.plots.curves import curves
+from biascal.book.datasets.plates import karstens, li
+from biascal.book.figures.curves import curves
+from biascal.book.simulation.containment import score_designs
+from biascal.book.simulation.plates import PlateDesign
+from biascal.plate.holdout import held_out, judge, uncalibrated
+from biascal.plate.validate import validate_result
 from biascal.plots.plate import contamination
 from biascal.report.chapter import Chapter
-from biascal.workflows.validate import validate_result
 
 chapter = Chapter("09", output, jobs, scheduler)
 rng = np.random.default_rng(seed)

@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 
 import biascal
-from biascal.evaluate.amounts import score_amounts
-from biascal.io.public_plates import costea
-from biascal.models.simulated_plate import PlateDesign
-from biascal.plots.curves import against_truth
+from biascal.book.datasets.plates import costea
+from biascal.book.figures.curves import against_truth
+from biascal.book.simulation.amounts import score_amounts
+from biascal.book.simulation.plates import PlateDesign
 from biascal.report.chapter import Chapter
 
 chapter = Chapter("10", output, jobs, scheduler)

@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.datasets.plates import brooks, costea
 from biascal.bounds.radius import drift_bound
-from biascal.io.public_plates import brooks, costea
 from biascal.plots.plate import bias_and_noise, control_chart
 from biascal.report.chapter import Chapter
 

@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 
 import biascal
-from biascal.evaluate import impact as measures
+from biascal.book.datasets.plates import brooks, li
 from biascal.io.load import read_sheet
-from biascal.io.public_plates import brooks, li
+from biascal.plate.impact import measures
 from biascal.plots.impact import fold_changes
 from biascal.report.chapter import Chapter
 from biascal.simplex import closure, perturb

@@ -9,7 +9,7 @@ from biascal.defaults import METHODS, STANDARD_ERROR
 from biascal.errors import InputError
 
 if TYPE_CHECKING:
-    from biascal.workflows.plate_input import PlateOptions
+    from biascal.plate.reading import PlateOptions
 
 
 def add_plate(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def add_plate(parser: argparse.ArgumentParser) -> None:
 def plate_options(args: argparse.Namespace) -> "PlateOptions":
     """The flags as a workflow's options. With --example, its files are filled in first."""
     from biascal.io.example import example_plate
-    from biascal.workflows.plate_input import PlateOptions
+    from biascal.plate.reading import PlateOptions
 
     if args.example:
         if args.counts or args.samples or args.nominal:

@@ -11,7 +11,6 @@ import numpy as np
 from biascal.errors import InputError
 from biascal.io.results import write_json
 from biascal.models.conformal import ConformalFit
-from biascal.models.contaminated import ContaminatedFit
 from biascal.models.default.background import Background
 from biascal.models.default.bursts import Bursts
 from biascal.models.default.efficiency import Efficiencies
@@ -19,9 +18,10 @@ from biascal.models.default.fit import DefaultFit
 from biascal.models.default.noise import Noise
 from biascal.models.default.reagents import Reagents
 from biascal.models.default.strays import Strays
-from biascal.models.envelope import EnvelopeFit
+from biascal.models.manuscript.contaminated import ContaminatedFit
+from biascal.models.manuscript.envelope import EnvelopeFit
+from biascal.models.manuscript.one_control import OneControlFit
 from biascal.models.methods import Fitted, ManuscriptFit
-from biascal.models.one_control import OneControlFit
 
 FORMAT = "biascal calibration"
 # Stored files name the fields of the classes below. A change to one needs a new version, and a

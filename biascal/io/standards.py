@@ -49,3 +49,12 @@ def find_standard(name: str) -> pd.DataFrame:
             f"{listing(names, len(names))}; `biascal standards` describes them."
         )
     return table[table["standard"] == found[name]].reset_index(drop=True)
+
+
+def standards(name: str | None = None) -> pd.DataFrame:
+    """The composition of every standard, or of one: standard, taxon, percent, basis, source.
+
+    >>> standards("zymo-d6300-16s").set_index("taxon")["percent"].to_dict()["Escherichia coli"]
+    10.1
+    """
+    return all_standards() if name is None else find_standard(name)

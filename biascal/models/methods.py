@@ -8,14 +8,14 @@ import numpy as np
 from biascal.errors import FitError, InputError
 from biascal.models.base import Controls, Prediction
 from biascal.models.conformal import ConformalFit, conformity_scores, split_controls
-from biascal.models.contaminated import ContaminatedFit, fit_contamination, fit_dm
 from biascal.models.default.background import Evidence
 from biascal.models.default.fit import DefaultFit, Plate, fit_default, new_columns
 from biascal.models.default.libraries import Libraries
 from biascal.models.default.predict import Bands, amounts, around, predict
 from biascal.models.default.screening import Screening, screen_controls
-from biascal.models.envelope import fit_envelope
-from biascal.models.one_control import OneControlFit, fit_one_control
+from biascal.models.manuscript.contaminated import ContaminatedFit, fit_contamination, fit_dm
+from biascal.models.manuscript.envelope import fit_envelope
+from biascal.models.manuscript.one_control import OneControlFit, fit_one_control
 from biascal.simplex import Array, closure
 
 

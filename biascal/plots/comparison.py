@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
-from biascal.workflows.comparison import Comparison
+from biascal.protocols.comparison import Comparison
 
 _MARKERS = "o^sDvP*X"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from biascal.io.biom_out import write_biom
 from biascal.io.results import write_csv, write_json, write_large_csv
 from biascal.plots import comparison as plots
+from biascal.protocols.comparison import INTERVALS, Comparison, Harmonised
 from biascal.report.page import Page
-from biascal.workflows.comparison import INTERVALS, Comparison, Harmonised
 
 _MOST_DRAWN = 10  # terms
 

@@ -1,8 +1,8 @@
 """The report of `impact`."""
 
+from biascal.plate.impact.workflow import Impact
 from biascal.plots.impact import fold_changes
 from biascal.report.page import Page
-from biascal.workflows.impact import Impact
 
 _SHOWN = ("measure", "taxon", "raw", "raw_conclusion", "calibrated", "lower", "upper", "holds")
 

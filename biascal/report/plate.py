@@ -6,12 +6,12 @@ import pandas as pd
 
 from biascal.errors import InputError
 from biascal.io.matching import match_summary
+from biascal.plate.calibrated import Calibrated
+from biascal.plate.validate import Validation, validate_result
 from biascal.plots import plate as plots
 from biascal.report.page import Page
 from biascal.report.plate_methods import methods_text
 from biascal.report.validation import add_validation
-from biascal.workflows.calibrated import Calibrated
-from biascal.workflows.validate import Validation, validate_result
 
 _SEVERITY = {"fail": 0, "warn": 1, "pass": 2}
 

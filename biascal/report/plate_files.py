@@ -8,7 +8,7 @@ import pandas as pd
 
 from biascal.io.biom_out import write_biom
 from biascal.io.results import write_csv, write_large_csv
-from biascal.workflows.calibrated import Calibrated
+from biascal.plate.calibrated import Calibrated
 
 
 def write_plate(

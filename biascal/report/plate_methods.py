@@ -1,8 +1,8 @@
 """A paragraph for a paper's methods, from what was really done."""
 
 from biascal import __version__
-from biascal.workflows.calibrated import Calibrated
-from biascal.workflows.validate import Validation
+from biascal.plate.calibrated import Calibrated
+from biascal.plate.validate import Validation
 
 _MODELS = {
     "default": "a log-normal model with counting noise and a heavy-tailed background",

@@ -1,8 +1,8 @@
 """Held-out validation, as a section of the plate's report or as a page of its own."""
 
+from biascal.plate.validate import Validation
 from biascal.plots.plate import before_and_after
 from biascal.report.page import Page
-from biascal.workflows.validate import Validation
 
 
 def validation_page(checked: Validation) -> str:

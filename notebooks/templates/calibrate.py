@@ -36,11 +36,11 @@ import biascal
 from biascal.cli.common import id_list
 from biascal.io.example import example_plate
 from biascal.io.results import results_folder
+from biascal.plate.reading import PlateOptions
+from biascal.plate.validate import validate_result
 from biascal.plots import plate as plots
 from biascal.report.chapter import Chapter
 from biascal.report.plate_files import write_plate
-from biascal.workflows.plate_input import PlateOptions
-from biascal.workflows.validate import validate_result
 
 chapter = Chapter("calibrate")
 options = {name: globals()[name] for name in ("counts", *PlateOptions.__annotations__)}

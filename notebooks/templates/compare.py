@@ -43,9 +43,9 @@ import biascal
 from biascal.io.load import Reading
 from biascal.io.results import results_folder
 from biascal.plots import comparison as plots
+from biascal.protocols.reading import example_comparison
 from biascal.report.chapter import Chapter
 from biascal.report.comparison import write_comparison
-from biascal.workflows.compare_input import example_comparison
 
 chapter = Chapter("compare")
 names = [*signature(biascal.compare).parameters, *Reading.__annotations__]

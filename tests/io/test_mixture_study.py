@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from biascal.book.datasets.mixtures import load_mixtures
 from biascal.errors import InputError
 from biascal.io.bundled import bundled
-from biascal.io.study import load_mixtures
-from biascal.models.contaminated import fit_dm
+from biascal.models.manuscript.contaminated import fit_dm
 
 
 def example(name):

@@ -7,10 +7,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from biascal.book.datasets.mixtures import BROOKS_FILES
 from biascal.cli import main
 from biascal.errors import InputError
 from biascal.io import public
-from biascal.io.study import BROOKS_FILES
 
 CONTENT = b"sample,taxon\n"
 
@@ -59,7 +59,7 @@ def test_the_local_folder_comes_first_and_is_checked_too(served, tmp_path, monke
 
 
 def test_missing_data_stop_the_study_before_it_starts(served, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("biascal.report.study.Execution", None)
+    monkeypatch.setattr("biascal.book.study.Execution", None)
     assert main(["study", "-o", str(tmp_path / "out")]) == 2
     message = capsys.readouterr().err
     assert message.count("biascal:") == 1 and "BIASCAL_DATA" in message

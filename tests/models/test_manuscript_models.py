@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.optimize import minimize
 
+from biascal.book.datasets.mixtures import BROOKS_FILES, load_mixtures
+from biascal.book.simulation.mock_study import simulate_mixtures
 from biascal.errors import InputError
-from biascal.evaluate.scores import contained
-from biascal.io.study import BROOKS_FILES, load_mixtures
 from biascal.models.base import Controls
-from biascal.models.contaminated import fit_contamination, fit_dm
-from biascal.models.envelope import draw_refits, fit_envelope
-from biascal.models.likelihood import Likelihood, draw_counts, variance_inflation
-from biascal.models.mock_study import simulate_mixtures
-from biascal.models.one_control import fit_one_control
+from biascal.models.manuscript.contaminated import fit_contamination, fit_dm
+from biascal.models.manuscript.envelope import draw_refits, fit_envelope
+from biascal.models.manuscript.likelihood import Likelihood, draw_counts, variance_inflation
+from biascal.models.manuscript.one_control import fit_one_control
+from biascal.plate.scores import contained
 
 
 def mixtures(seed=1, **design):

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import biascal
+from biascal.book.regression.simulate import crossed, simulate
 from biascal.io import costea
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
-from biascal.regression.simulate import crossed, simulate
 
 PLAIN = "0 + Specimen + Protocol"
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from biascal import InputError
+from biascal.book.regression.simulate import crossed
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
-from biascal.regression.simulate import crossed
 
 SHEET = pd.MultiIndex.from_product([["A", "B"], ["H", "Q"], ["1", "6", "15"]], names=list("SPL"))
 SHEET = SHEET.to_frame(index=False).assign(x=np.arange(12.0) ** 2)

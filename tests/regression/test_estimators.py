@@ -10,9 +10,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, xlogy
 
 import biascal
+from biascal.book.assemble import claims_table
+from biascal.book.regression.simulate import crossed
 from biascal.regression import weighted
-from biascal.regression.simulate import crossed
-from biascal.report.book import claims_table
 from biascal.simplex import centre, closure
 
 PLAIN = "0 + Specimen + Protocol"

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from biascal import compare
+from biascal.book.regression import consistency
+from biascal.book.regression.simulate import crossed
 from biascal.io import costea
-from biascal.regression import consistency
-from biascal.regression.simulate import crossed
 from biascal.simplex import closure
 
 

@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 
 import biascal
-from biascal.regression import checks
+from biascal.book.regression import checks
+from biascal.book.regression.simulate import crossed
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
 from biascal.regression.permutation import plan_test
-from biascal.regression.simulate import crossed
 from biascal.regression.solution import Data
 from biascal.simplex import clr
 

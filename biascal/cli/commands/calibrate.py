@@ -12,7 +12,7 @@ from biascal.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from biascal.workflows.calibrated import Calibrated
+    from biascal.plate.calibrated import Calibrated
 
 
 def add_parser(choices: Any) -> None:
@@ -46,8 +46,8 @@ def run(args: argparse.Namespace) -> None:
     """Calibrate, write the tables and the report, and print a summary."""
     from biascal.io.matching import match_summary
     from biascal.io.results import results_folder
+    from biascal.plate.calibrate import calibrate
     from biascal.report.plate_files import write_plate
-    from biascal.workflows.calibrate import calibrate
 
     options = plate_options(args)
     if (args.spike is None) != (args.spike_amount is None) or (args.spike and args.load):
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _extras(result: "Calibrated", args: argparse.Namespace) -> dict[str, Iterator["pd.DataFrame"]]:
-    from biascal.workflows.contrasts import Amount, amount_parts, ratio_parts
+    from biascal.plate.contrasts import Amount, amount_parts, ratio_parts
 
     extras, amount = {}, None
     if args.spike or args.load:

@@ -62,8 +62,8 @@ def add_parser(choices: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Fit, write the tables and the report, and print a summary."""
     from biascal.io.results import results_folder
+    from biascal.protocols.compare import compare
     from biascal.report.comparison import write_comparison
-    from biascal.workflows.compare import compare
 
     if args.example:
         _use_example(args)
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _use_example(args: argparse.Namespace) -> None:
-    from biascal.workflows.compare_input import example_comparison
+    from biascal.protocols.reading import example_comparison
 
     if args.counts or args.samples:
         raise InputError("--example brings its own tables. Leave it out, or COUNTS and --samples.")

@@ -20,7 +20,7 @@ def add_parser(choices: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Analyse, write the tables and the page, and print the findings."""
     from biascal.io.results import results_folder, write_csv
-    from biascal.workflows.impact import impact
+    from biascal.plate.impact.workflow import impact
 
     options = plate_options(args)
     if not args.group and not args.example:

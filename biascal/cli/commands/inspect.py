@@ -20,8 +20,8 @@ def add_parser(choices: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the description."""
+    from biascal.io.inspect import inspect
     from biascal.io.labels import abridged
-    from biascal.workflows.inspect import inspect
 
     found = inspect(args.file, samples=args.samples, **reading_options(args))
     if args.json:

@@ -15,7 +15,7 @@ def add_parser(choices: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the list, or one composition."""
-    from biascal.workflows.standards import standards
+    from biascal.io.standards import standards
 
     table = standards(args.name)
     if args.name:

@@ -23,7 +23,7 @@ def add_parser(choices: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from biascal.report.study import study
+    from biascal.book.study import study
 
     claims = study(
         args.output,

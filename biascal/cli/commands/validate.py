@@ -16,7 +16,7 @@ def add_parser(choices: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Validate, write the tables and the page, and print the findings."""
     from biascal.io.results import results_folder, write_csv
-    from biascal.workflows.validate import validate
+    from biascal.plate.validate import validate
 
     options = plate_options(args)
     with results_folder(args.output, "validate", recorded(args), plate_files(args)) as folder:

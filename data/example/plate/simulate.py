@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from biascal import standards
+from biascal.book.simulation.plates import PlateDesign, simulate_plate
 from biascal.defaults import SEED
-from biascal.models.simulated_plate import PlateDesign, simulate_plate
 
 DESIGN = PlateDesign(
     controls=3, blanks=2, samples=91, others=272, contaminants=20, least_biomass=0.01, effect=0.6

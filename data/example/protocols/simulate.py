@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from biascal.book.regression.simulate import crossed, simulate
 from biascal.defaults import SEED
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
-from biascal.regression.simulate import crossed, simulate
 
 
 def tables() -> dict[str, pd.DataFrame]:

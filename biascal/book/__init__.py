@@ -1,0 +1,1 @@
+"""What only the study needs. Nothing that calibrates or compares imports it."""

@@ -1,0 +1,63 @@
+"""The notebooks that ship with the package: which there are, what they need, and copying them."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import jupytext
+
+from biascal.book.datasets.mixtures import BROOKS_FILES
+from biascal.errors import InputError, listing
+from biascal.io.bundled import bundled
+from biascal.io.public import sources
+from biascal.report.execute import unexecuted
+
+CALIBRATION_CHAPTERS = range(1, 6)
+
+
+def chapter_number(script: Path) -> int:
+    return int(script.name[:2])
+
+
+def chapter_scripts(numbers: Iterable[int] | None = None) -> list[Path]:
+    """The chapters with these numbers, or all of them, in order."""
+    scripts = sorted(bundled("notebooks").glob("[0-9][0-9]_*.py"))
+    known = {chapter_number(script) for script in scripts}
+    wanted = known if numbers is None else set(numbers)
+    if not wanted or wanted - known:
+        raise InputError(
+            f"--chapters takes numbers from 1 to {max(known)}; "
+            f"got {listing(sorted(wanted - known)) or 'none'}."
+        )
+    return [script for script in scripts if chapter_number(script) in wanted]
+
+
+def public_inputs(scripts: Iterable[Path]) -> list[str]:
+    """The public files that these chapters may read."""
+    last = max(map(chapter_number, scripts))
+    if last not in CALIBRATION_CHAPTERS:
+        return list(sources())
+    return list(BROOKS_FILES) if last > 1 else []
+
+
+def copy_notebooks(folder: str | Path) -> dict[str, bool]:
+    """Put the templates and the chapters in `folder`, as jupytext pairs. Says which were copied.
+
+    A notebook is left alone if either half of its pair is there: a new half would win the next
+    synchronisation, and so undo the edits in the other.
+    """
+    folder = Path(folder)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, so notebooks cannot go there. Name a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    scripts = [*sorted(bundled("notebooks/templates").glob("*.py")), *chapter_scripts()]
+    taken = {path.stem.lower() for path in folder.iterdir() if path.suffix in (".py", ".ipynb")}
+    with tempfile.TemporaryDirectory(prefix=".biascal-", dir=folder) as scratch:
+        for script in (script for script in scripts if script.stem not in taken):
+            notebook = unexecuted(script)
+            notebook.metadata["jupytext"] = {"formats": "ipynb,py:percent"}
+            jupytext.write(notebook, Path(scratch, script.stem + ".ipynb"))
+            jupytext.write(notebook, Path(scratch, script.name), fmt="py:percent")
+        for written in list(Path(scratch).iterdir()):
+            written.rename(folder / written.name)
+    return {script.stem: script.stem not in taken for script in scripts}

@@ -1,0 +1,137 @@
+"""Eight checks of the contaminated models and of their validation."""
+
+from itertools import product
+
+import numpy as np
+from numpy.random import Generator
+from scipy import stats
+
+from biascal.book.checks import Check, gap
+from biascal.book.simulation.mock_study import simulate_mixtures
+from biascal.bounds.beta import beta_mean_interval
+from biascal.models.manuscript.contaminated import contaminated_bounds
+from biascal.models.manuscript.likelihood import (
+    Likelihood,
+    Parameters,
+    expected_shares,
+    log_probability,
+)
+from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
+from biascal.simplex import Array
+
+_FIRST_BATCH = np.zeros(1, int)
+_EVEN = Parameters(np.array([[1.0, 2, 4]]), np.asarray(0.1), np.full(3, 1 / 3), None)
+
+
+def gradient_errors(rng: Generator) -> list[float]:
+    """Each likelihood's relative error against five-point differences, away from the optimum."""
+    controls, truth = simulate_mixtures(rng)
+    errors = []
+    for parameters in (truth._replace(concentration=None), truth):
+        dispersed = parameters.concentration is not None
+        model = Likelihood(controls.nominal, controls.batch, controls.n_batches, dispersed)
+        theta = model.pack(parameters)
+        theta += rng.normal(0, 0.3, len(theta))
+        steps = 0.01 * np.array([-2, -1, 1, 2])[:, None, None] * np.eye(len(theta))
+        numerical = [1, -8, 8, -1] @ model.loss(theta + steps, controls.counts)[0] / 0.12
+        analytic = model.loss(theta, controls.counts)[1]
+        errors.append(float(np.linalg.norm(analytic - numerical) / np.linalg.norm(analytic)))
+    return errors
+
+
+def small_case_failures() -> Array:
+    """The exact chance of a miss at alpha 0.2, for two taxa, in each of 32 small cases."""
+    failures = []
+    for depth, concentration, share in product([5, 10, 20, 40], [5, 100], [0, 0.1, 0.5, 0.8]):
+        known = Parameters(
+            np.array([[1.0, 2]]), np.asarray(0.05), np.full(2, 0.5), np.asarray(concentration)
+        )
+        truth, reads = np.array([share, 1 - share]), np.arange(depth + 1)
+        lower, upper = contaminated_bounds(known, np.c_[reads, depth - reads], _FIRST_BATCH, 0.8)
+        (mean,) = expected_shares(known, truth, _FIRST_BATCH)
+        missed = ~((lower <= truth) & (truth <= upper)).all(axis=1)
+        failures.append(stats.betabinom.pmf(reads, depth, *concentration * mean) @ missed)
+    return np.array(failures)
+
+
+def gradients(rng: Generator) -> float:
+    """Both likelihoods' gradients match numerical differentiation"""
+    return np.max(gradient_errors(rng))
+
+
+def probabilities(rng: Generator) -> float:
+    """Both log probabilities match SciPy's"""
+    mean = rng.dirichlet(np.ones(5), 20)
+    counts = rng.multinomial(2000, mean)
+    plain = stats.multinomial.logpmf(counts, 2000, mean)
+    dispersed = stats.dirichlet_multinomial.logpmf(counts, 80 * mean, 2000)
+    return gap(
+        (log_probability(counts, mean, None), plain),
+        (log_probability(counts, mean, np.asarray(80.0)), dispersed),
+    )
+
+
+def enumerated_coverage(_: Generator) -> float:
+    """Exact beta-binomial misses stay within an alpha of 0.2"""
+    return small_case_failures().max()
+
+
+def beta_tails(rng: Generator) -> float:
+    """Beta limits leave the allowed tail, and never more"""
+    point, total = rng.uniform(0.01, 0.99, 200), 10 ** rng.uniform(0, 5, 200)
+    low, high = beta_mean_interval(point, point, total, 0.002)
+    above = stats.beta.sf(point, total * low, total * (1 - low))
+    below = stats.beta.cdf(point, total * high, total * (1 - high))
+    return gap(([above, below], 0.002)) if np.max([above, below]) <= 0.002 else np.inf
+
+
+def noiseless(rng: Generator) -> float:
+    """Without noise the bounds close on the truth, whatever the scale of the efficiencies"""
+    truth = rng.dirichlet(np.ones(3), 10)
+    reads = 1e14 * expected_shares(_EVEN, truth, _FIRST_BATCH)
+    scaled = _EVEN._replace(efficiency=37 * _EVEN.efficiency, concentration=np.asarray(1e12))
+    return gap(
+        *((contaminated_bounds(p, reads, _FIRST_BATCH, 0.95), truth) for p in (_EVEN, scaled))
+    )
+
+
+def empty_sets(_: Generator) -> float:
+    """Fewer reads than contamination alone must give make an empty set, and only they do"""
+    reads = np.array([[0, 5000, 5000], [400, 5000, 5000]])
+    bounds = contaminated_bounds(_EVEN, reads, _FIRST_BATCH, 0.95)
+    return gap((np.isnan(bounds), [[True], [False]]))
+
+
+def simplex_ends(_: Generator) -> float:
+    """A pure culture's bounds reach exactly zero and exactly one"""
+    reads = np.round(20_000 * expected_shares(_EVEN, np.eye(3), _FIRST_BATCH))
+    known = _EVEN._replace(concentration=np.asarray(300.0))
+    lower, upper = contaminated_bounds(known, reads, _FIRST_BATCH, 0.95)
+    return gap((upper.diagonal(), 1), (lower * (1 - np.eye(3)), 0))
+
+
+def folds_and_design(rng: Generator) -> float:
+    """No set of taxa straddles two folds, and every training design has full rank"""
+    controls, truth = simulate_mixtures(rng)
+    folds, supports = grouped_folds(controls.nominal), controls.nominal > 0
+    same = (supports[:, None] == supports).all(axis=2)
+    faults = (same & (folds[:, None] != folds)).sum()
+    faults += (supports.all(axis=1) != (folds == ALWAYS_TRAINS)).sum()
+    for fold in range(5):
+        training = controls[folds != fold]
+        model = Likelihood(training.nominal, training.batch, controls.n_batches, False)
+        theta = model.pack(truth._replace(concentration=None))
+        faults += model.jacobian_rank(theta) != len(theta)
+    return faults
+
+
+LIMITS: dict[Check, float] = {
+    gradients: 4e-7,
+    probabilities: 1e-9,
+    enumerated_coverage: 0.2,
+    beta_tails: 1e-7,
+    noiseless: 1e-4,
+    empty_sets: 0,
+    simplex_ends: 0,
+    folds_and_design: 0,
+}

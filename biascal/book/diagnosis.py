@@ -1,0 +1,57 @@
+"""Why count-only intervals miss: stray reads, and ratios that vary more than counts allow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from biascal.models.base import Controls, Prediction
+from biascal.plate.scores import covered
+from biascal.simplex import Array
+
+FAILURE_CLASSES = (
+    "All taxa contained",
+    "Only absent taxa missed",
+    "Present taxa missed, with stray reads",
+    "Present taxa missed, no stray reads",
+)
+
+
+@dataclass(frozen=True)
+class PairErrors:
+    """One entry for each pair of taxa that a sample holds and in which both have reads.
+
+    `error` is the log ratio's departure from what the calibrator predicts, and `count_error` its
+    approximate standard error from counting alone. Pairs of one sample are not independent.
+    """
+
+    sample: Array
+    first: Array
+    second: Array
+    error: Array
+    count_error: Array
+
+
+def stray_reads(controls: Controls) -> Array:
+    """The reads of taxa that a mixture does not hold, and zero elsewhere."""
+    return np.where(controls.nominal == 0, controls.counts, 0)
+
+
+def failure_classes(prediction: Prediction, controls: Controls) -> Array:
+    """Each sample's position in `FAILURE_CLASSES`."""
+    missed = ~covered(prediction, controls.nominal)
+    present_missed = (missed & (controls.nominal > 0)).any(axis=1)
+    strays = stray_reads(controls).any(axis=1)
+    return np.select([~missed.any(axis=1), ~present_missed, strays], [0, 1, 2], 3)
+
+
+def pair_errors(targets: Controls, calibrators: Controls) -> PairErrors:
+    """Compare log ratios with those of the calibrators, which come one to a batch, in order."""
+    own = calibrators[targets.batch]
+    usable = (targets.nominal > 0) & (targets.counts > 0) & (own.counts > 0)
+    sample, first, second = np.nonzero(np.triu(usable[:, :, None] & usable[:, None, :], 1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        departure = np.log(targets.counts / targets.nominal) - np.log(own.counts / own.nominal)
+        variance = 1 / targets.counts + 1 / own.counts
+    error = departure[sample, first] - departure[sample, second]
+    count_error = np.sqrt(variance[sample, first] + variance[sample, second])
+    return PairErrors(sample, first, second, error, count_error)

@@ -1,0 +1,138 @@
+"""The manuscript's grouped validation: four methods, on mixtures that they never saw."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from biascal.errors import InputError
+from biascal.models.base import Calibration, Controls, Prediction
+from biascal.models.manuscript.contaminated import (
+    ContaminatedFit,
+    fit_contamination,
+    fit_dm,
+    log_likelihood,
+)
+from biascal.models.manuscript.envelope import Refits, draw_refits, with_refits
+from biascal.models.manuscript.one_control import OneControlFit, calibrators, fit_one_control
+from biascal.parallel import run_tasks
+from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
+from biascal.plate.scores import score
+from biascal.simplex import Array
+
+METHODS = ("one-control", "contamination", "dm", "dm-envelope")
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The rows held out, and what was fitted without them."""
+
+    held: Array
+    one_control: OneControlFit
+    contamination: ContaminatedFit
+    dm: ContaminatedFit
+    refits: Refits
+
+    def calibration(self, method: str) -> Calibration:
+        """The fit for one of `METHODS`."""
+        fits = (self.one_control, self.contamination, self.dm, with_refits(self.dm, self.refits))
+        return fits[METHODS.index(method)]
+
+
+@dataclass(frozen=True)
+class GroupedValidation:
+    """`predictions` and `scores` are by method, and cover the rows in `held`."""
+
+    held: Array
+    fits: list[Fold]
+    predictions: dict[str, Prediction]
+    scores: pd.DataFrame
+
+    def figures(self) -> pd.Series:
+        """Every figure that depends on the split, by method and name."""
+        figures = self.scores.drop(index="one-control", columns=["n", "mean_l1"]).stack().dropna()
+        for name in ("fraction", "concentration"):
+            values = [getattr(fold.dm, name) for fold in self.fits]
+            figures["dm", f"lowest_{name}"] = min(values)
+            figures["dm", f"highest_{name}"] = max(values)
+        return figures.rename_axis(["method", "figure"]).sort_index()
+
+
+def study_folds(controls: Controls, n_folds: int, rng: np.random.Generator | None = None) -> Array:
+    """`grouped_folds`, with the calibrators and all that resemble them always training.
+
+    Those are the mixtures of every taxon or, where that leaves too few to hold out, the mixtures
+    with a calibrator's composition.
+    """
+    nominal = controls.nominal.round(9)
+    complete = np.asarray((nominal > 0).all(axis=1))
+    replicates = (nominal[:, None] == nominal[calibrators(controls)]).all(axis=2).any(axis=1)
+    for keep in (complete, replicates):
+        if len(np.unique(nominal[~keep], axis=0)) >= 2:
+            return grouped_folds(controls.nominal, n_folds, rng, keep)
+    raise InputError(
+        "Grouped validation needs two or more compositions besides those of the calibrators. "
+        "Add mixtures, or use `biascal validate`."
+    )
+
+
+def validate_grouped(
+    controls: Controls, folds: Array, refits: int, level: float, rng: np.random.Generator
+) -> GroupedValidation:
+    """Fit every method once for each fold, and predict and score the mixtures left out."""
+    masks = [folds == fold for fold in range(folds.max() + 1)]
+    fits = run_tasks(partial(_fit_fold, controls, refits), masks, rng, "folds")
+    held = np.flatnonzero(folds != ALWAYS_TRAINS)
+    predictions = {name: predict_held_out(controls, fits, name, level) for name in METHODS}
+    rows = [score(prediction, controls.nominal[held]) for prediction in predictions.values()]
+    scores = pd.DataFrame(rows, pd.Index(METHODS, name="method"))
+    for method in ("contamination", "dm"):
+        scores.loc[method, "log_likelihood"] = sum(
+            log_likelihood(getattr(fold, method).parameters, controls[fold.held]) for fold in fits
+        )
+    return GroupedValidation(held, fits, predictions, scores)
+
+
+def predict_held_out(
+    controls: Controls, fits: Sequence[Fold], method: str, level: float
+) -> Prediction:
+    """Predict the held-out mixtures, in row order, from their reads and batches alone."""
+    parts = []
+    for fold in fits:
+        reads, batch = controls.counts[fold.held], controls.batch[fold.held]
+        parts.append(astuple(fold.calibration(method).predict(reads, batch, level)))
+    order = np.argsort(np.concatenate([fold.held for fold in fits]))
+    return Prediction(*np.concatenate(parts, axis=1)[:, order])
+
+
+def other_splits(
+    controls: Controls,
+    splits: int,
+    n_folds: int,
+    refits: int,
+    level: float,
+    rng: np.random.Generator,
+) -> list[GroupedValidation]:
+    """The validation again, for random splits that obey the same rules."""
+    work = partial(_random_split, controls, n_folds, refits, level)
+    return run_tasks(work, range(splits), rng, "splits")
+
+
+def _fit_fold(controls: Controls, refits: int, held: Array, rng: np.random.Generator) -> Fold:
+    training = controls[~held]
+    dm = fit_dm(training)
+    return Fold(
+        np.flatnonzero(held),
+        fit_one_control(training),
+        fit_contamination(training),
+        dm,
+        draw_refits(dm, training, refits, rng),
+    )
+
+
+def _random_split(
+    controls: Controls, n_folds: int, refits: int, level: float, _: int, rng: np.random.Generator
+) -> GroupedValidation:
+    return validate_grouped(controls, study_folds(controls, n_folds, rng), refits, level, rng)

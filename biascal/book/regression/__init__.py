@@ -1,0 +1,1 @@
+"""Checks and effect sizes for the chapters on differential bias."""

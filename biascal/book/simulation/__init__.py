@@ -1,0 +1,1 @@
+"""Simulated data with known truth, and how the methods do on it."""

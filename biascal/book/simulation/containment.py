@@ -1,0 +1,73 @@
+"""How often the default method's intervals hold on simulated plates."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from biascal.book.simulation.plates import PlateDesign, simulate_plate
+from biascal.errors import InputError
+from biascal.models.default.fit import Plate
+from biascal.models.default.libraries import libraries
+from biascal.models.methods import Fitted, Settings, fit_method, screen
+from biascal.parallel import run_tasks
+from biascal.plate.scores import contained, covered
+from biascal.simplex import Array, closure, l1_distance
+
+
+def fit_simulated(
+    design: PlateDesign, settings: Settings, rng: np.random.Generator
+) -> tuple[Fitted, Plate, Array]:
+    """Simulate a plate and fit it. The last result is the samples' truth, for scoring."""
+    made = simulate_plate(design, rng)
+    biomass = made.biomass if design.least_biomass < 1 else None
+    every, first = libraries(made.reads, made.batch, biomass), design.controls + design.blanks
+    controls, blanks = every[: design.controls], every[design.controls : first]
+    plate = Plate(controls, made.nominal, blanks, every[first:], design.batches)
+    return fit_method(plate, screen(plate, settings), settings, rng)[0], plate, made.truth[first:]
+
+
+def score_designs(
+    designs: Sequence[PlateDesign],
+    plates: int,
+    rng: np.random.Generator,
+    nominal_error: float = 0.0,
+) -> pd.DataFrame:
+    """A row for each design, averaged over fresh plates; `nominal_error` is what the fit assumes.
+
+    `contained` is for all taxa at once, with its standard `error` between plates. `measured` and
+    `unmeasured` are for one taxon at a time. `refused` plates had no control that passed.
+    """
+    work = partial(_score_design, plates, nominal_error)
+    return pd.DataFrame(run_tasks(work, designs, rng, "designs"))
+
+
+def _score_design(
+    plates: int, nominal_error: float, design: PlateDesign, rng: np.random.Generator
+) -> pd.Series:
+    settings = Settings(nominal_error=nominal_error, dilute=design.contaminants > 0)
+    rows = []
+    for _ in range(plates):
+        try:
+            fitted, plate, truth = fit_simulated(design, settings, rng)
+        except InputError:
+            continue
+        whole, taxon, panel = fitted.bands(plate.samples, settings.level)
+        singly = covered(taxon, truth)
+        others = slice(design.members, design.members + design.others)
+        rows.append(
+            {
+                "contained": contained(whole, truth).mean(),
+                "width": (whole.upper - whole.lower)[:, : design.members].mean(),
+                "panel_contained": contained(panel, closure(truth[:, fitted.panel])).mean(),
+                "panel_width": (panel.upper - panel.lower).mean(),
+                "measured": singly[:, : design.members].mean(),
+                "unmeasured": singly[:, others].mean() if design.others else np.nan,
+                "l1": np.median(l1_distance(whole.estimate, truth)),
+                "raw_l1": np.median(l1_distance(closure(plate.samples.reads), truth)),
+            }
+        )
+    each = pd.DataFrame(rows)
+    doubt = {"error": each["contained"].sem(), "refused": 1 - len(each) / plates}
+    return pd.concat([each.mean(), pd.Series(doubt)])

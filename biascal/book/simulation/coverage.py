@@ -1,0 +1,98 @@
+"""Coverage of the contaminated models' intervals, on targets drawn from a known generator."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from biascal.models.base import Controls, Prediction
+from biascal.models.manuscript.contaminated import ContaminatedFit, contaminated_bounds
+from biascal.models.manuscript.envelope import draw_refits
+from biascal.models.manuscript.likelihood import Parameters, draw_counts, expected_shares
+from biascal.parallel import run_tasks
+from biascal.plate.scores import score, wilson_interval
+from biascal.simplex import Array, closure
+
+_FIRST_BATCH = np.zeros(1, int)
+
+
+def equal_mixtures(taxa: int) -> dict[str, Array]:
+    """Equal parts of all taxa, of the first three (or two), and the first taxon alone.
+
+    >>> list(equal_mixtures(7))
+    ['7 equal taxa', '3 equal taxa', '1 taxon']
+    """
+    sizes = dict.fromkeys([taxa, min(3, taxa - 1), 1])
+    return {
+        f"{size} equal taxa" if size > 1 else "1 taxon": closure(np.arange(taxa) < size)
+        for size in sizes
+    }
+
+
+def coverage_row(lower: Array, upper: Array, truth: Array) -> dict[str, Any]:
+    """Coverage of all taxa at once over independent draws, with its 95% Wilson limits."""
+    result = score(Prediction(np.full_like(lower, np.nan), lower, upper), truth)
+    low, high = wilson_interval(result.contained, result.n)
+    row = {name: asdict(result)[name] for name in ("n", "contained", "empty", "mean_width")}
+    return row | {"coverage": result.contained / result.n, "lower": low, "upper": high}
+
+
+def known_coverage(
+    generator: Parameters,
+    compositions: Mapping[str, Array],
+    depth: int,
+    draws: int,
+    level: float,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Intervals given the generator's own parameters, and multinomial ones on the same draws."""
+    work = partial(_known, generator, depth, draws, level)
+    rows = run_tasks(work, list(compositions.values()), rng, "known parameters")
+    return pd.concat(dict(zip(compositions, rows, strict=True)), names=["composition", "intervals"])
+
+
+def refit_coverage(
+    generator: ContaminatedFit,
+    design: Controls,
+    compositions: Mapping[str, Array],
+    depth: int,
+    repetitions: int,
+    level: float,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Each repetition redraws the reads of `design`, refits, and bounds one new target."""
+    rows = []
+    for truth in compositions.values():
+        refits = draw_refits(generator, design, repetitions, rng)
+        targets = _targets(generator.parameters, truth, depth, repetitions, rng)[:, None]
+        lower, upper = contaminated_bounds(refits.parameters, targets, _FIRST_BATCH, level)
+        converged = {"converged": int(refits.converged.sum())}
+        rows.append(coverage_row(lower[:, 0], upper[:, 0], truth) | converged)
+    return pd.DataFrame(rows, pd.Index(list(compositions), name="composition"))
+
+
+def _targets(
+    generator: Parameters, truth: Array, depth: int, draws: int, rng: np.random.Generator
+) -> Array:
+    mean = expected_shares(generator, truth, _FIRST_BATCH).repeat(draws, axis=0)
+    return draw_counts(mean, depth, generator.concentration, rng)
+
+
+def _known(
+    generator: Parameters,
+    depth: int,
+    draws: int,
+    level: float,
+    truth: Array,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    targets = _targets(generator, truth, depth, draws, rng)
+    assumed = {"dm": generator, "multinomial": generator._replace(concentration=None)}
+    rows = [
+        coverage_row(*contaminated_bounds(parameters, targets, _FIRST_BATCH, level), truth)
+        for parameters in assumed.values()
+    ]
+    return pd.DataFrame(rows, list(assumed))

@@ -1,1 +1,0 @@
-"""Judging a calibration: diagnosis, folds, containment and downstream impact."""

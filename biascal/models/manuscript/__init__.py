@@ -1,0 +1,1 @@
+"""The four methods of the calibration manuscript."""

@@ -1,0 +1,1 @@
+"""Calibrating a plate from its controls: read, check, fit, judge."""

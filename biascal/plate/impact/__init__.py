@@ -1,0 +1,1 @@
+"""Which conclusions about groups of samples survive the bias."""

@@ -1,0 +1,1 @@
+"""Comparing and harmonising protocols, from specimens that were measured repeatedly."""

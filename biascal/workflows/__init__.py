@@ -1,1 +1,0 @@
-"""Labelled tables in, labelled results out: one module for each command."""

@@ -1,0 +1,90 @@
+"""The notebooks as users and reviewers run them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jupytext
+import numpy as np
+import pandas as pd
+import pytest
+
+from biascal.book.chapters import chapter_scripts
+from biascal.book.simulation.mock_study import simulate_mixtures
+from biascal.cli import main
+from biascal.report.execute import Execution
+
+ROOT = Path(__file__).parents[2]
+TAXA = ["Bacteroides $x$", "Blautia <sp>", "Dorea|2", "Roseburia_1"]
+SMALL = {4: {"refits": 5, "splits": 1, "n_folds": 3}, 5: {"draws": 200, "repetitions": 10}}
+BROOKS = r"Brooks|Atopobium|Prevotella|s1-\d|of 78|\b1,287\b|published \d|seven taxa|two plates"
+
+
+@pytest.fixture(scope="module")
+def other_lab(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    controls, _ = simulate_mixtures(np.random.default_rng(5), taxa=4, batches=4, per_batch=9)
+    ids = pd.Index([f"{number:03}" for number in range(36)], name="id")
+    tables = {
+        "counts": pd.DataFrame(controls.counts.astype(int), ids, TAXA).assign(Unknown=3),
+        "nominal": pd.DataFrame(100 * controls.nominal, ids, TAXA),
+        "samples": pd.DataFrame({"run": [f"R{batch}" for batch in controls.batch]}, ids),
+    }
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv")
+    return {name: str(folder / f"{name}.csv") for name in tables} | {"batch": "run", "level": 0.9}
+
+
+@pytest.mark.parametrize("number", [2, 3, 4, 5])
+def test_a_chapter_tells_another_labs_story(number, other_lab, tmp_path):
+    parameters = other_lab | SMALL.get(number, {}) | {"output": "out"}
+    notebook = Execution(*chapter_scripts([number]), parameters, tmp_path).run()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert {output.output_type for output in outputs} == {"display_data"}  # so no warnings
+    prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
+    text = "\n".join(prose + [output.data.get("text/markdown", "") for output in outputs])
+    assert "36 mixtures of 4 taxa in 4 batches" in text
+    assert not re.findall(BROOKS + r"|\bnan\b", text)
+    assert list(tmp_path.glob("out/figures/*.png")) and list(tmp_path.glob("out/tables/*.csv"))
+
+
+def nbval(folder, notebook, **environment):
+    """Run nbval on a copy of the project, which has no public data."""
+    for name in ("biascal", "notebooks", "data"):
+        if not (folder / name).exists():
+            shutil.copytree(ROOT / name, folder / name)
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-xrs", notebook]
+    settings = os.environ | {"PYTHONPATH": str(folder), "BIASCAL_DATA": "", "CI": ""} | environment
+    return subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True)
+
+
+def test_a_changed_formula_fails_nbval(tmp_path):
+    shutil.copytree(ROOT / "biascal", tmp_path / "biascal")
+    source = tmp_path / "biascal/models/one_control.py"
+    source.write_text(source.read_text().replace("(4 * counts.shape[-1])", "4"))
+    done = nbval(tmp_path, "notebooks/01_derivation_checks.ipynb")
+    assert done.returncode == 1 and "mismatch 'text/markdown'" in done.stdout
+
+
+@pytest.mark.parametrize(("ci", "status"), [("", 0), ("true", 1)])
+def test_without_data_nbval_skips_by_name_but_fails_in_ci(tmp_path, ci, status):
+    done = nbval(tmp_path, "notebooks/02_brooks_diagnosis.ipynb", CI=ci)
+    assert done.returncode == status and "passed" not in done.stdout
+    assert "needs the public files brooks2015-observed.csv" in done.stdout
+
+
+def test_copying_notebooks_keeps_edits(tmp_path, capsys):
+    assert main(["notebooks", str(tmp_path)]) == 0
+    shipped = {path.name for path in (ROOT / "notebooks").rglob("*.py")} - {"conftest.py"}
+    assert {path.name for path in tmp_path.glob("*.py")} == shipped
+    edited, removed = tmp_path / "02_brooks_diagnosis.py", tmp_path / "03_model_fitting.py"
+    edited.write_text("mine")
+    for path in (edited.with_suffix(".ipynb"), removed, removed.with_suffix(".ipynb")):
+        path.unlink()
+    assert main(["notebooks", str(tmp_path)]) == 0
+    assert edited.read_text() == "mine" and not edited.with_suffix(".ipynb").exists()
+    assert "kept    02_brooks_diagnosis" in capsys.readouterr().out
+    assert jupytext.read(removed.with_suffix(".ipynb")).cells[1].metadata.tags == ["parameters"]

@@ -1,0 +1,59 @@
+"""Containment on fresh plates. `benchmarks/calibration_validity.py` has the whole grid."""
+
+import numpy as np
+import pytest
+
+from biascal.book.simulation.amounts import score_amounts
+from biascal.book.simulation.containment import score_designs
+from biascal.book.simulation.plates import PlateDesign
+
+
+def scores(plates=40, assumed=0.0, **design):
+    design = PlateDesign(samples=20, **design)
+    return score_designs([design], plates, np.random.default_rng(0), assumed).iloc[0]
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"controls": 1, "noise": 0.3},
+        {"controls": 2, "members": 3, "depth": 500},
+        {"controls": 60, "depth": 10**6},
+        {"members": 30, "stray_share": 0.003},
+        {"batches": 4, "batch_sd": 0.1},
+    ],
+    ids=str,
+)
+def test_conforming_plates_are_contained(design):
+    assert scores(**design).contained >= 0.93
+
+
+@pytest.mark.parametrize("depth", [10_000, 10**6])
+def test_many_noisy_taxa_are_contained_even_where_noise_leaves_few_reads(depth):
+    assert scores(10, controls=10, members=150, noise=0.5, depth=depth).contained >= 0.95
+
+
+def test_unmeasured_taxa_are_covered_and_leave_the_panel_tight():
+    found = scores(others=100, member_share=0.08)
+    assert 0.93 <= found.unmeasured <= 0.99
+    assert found.panel_contained >= 0.93 and found.panel_width < 0.17
+
+
+def test_nominal_error_must_be_declared():
+    design = {"controls": 10, "noise": 0.05, "nominal_error": 0.15}
+    assert scores(**design).contained < 0.6
+    assert scores(assumed=0.15, **design).contained >= 0.93
+
+
+@pytest.mark.parametrize("blanks", [0, 3])
+def test_low_input_samples_are_contained_with_or_without_blanks(blanks):
+    found = scores(10, blanks=blanks, contaminants=30, least_biomass=0.0005)
+    assert found.contained >= 0.93
+    assert found.l1 < found.raw_l1 / (3 if blanks else 1)
+
+
+def test_amounts_and_their_fold_changes_are_covered():
+    found = score_amounts(PlateDesign(samples=10, others=20), 40, 0.95, np.random.default_rng(0))
+    assert found.covered.between(0.92, 0.995).all()
+    width = found.upper_over_lower["spike"]
+    assert width["fold change", "unmeasured"] < width["amount", "unmeasured"] / 5
