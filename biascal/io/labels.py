@@ -43,8 +43,11 @@ ABOUT_EITHER = f"{ABOUT_SAMPLES}|{ABOUT_FEATURES}"
 # These are matched against cells as they are written.
 SEQUENCE = r"(?i:[ACGTN]{30,})"
 ANONYMOUS_FEATURE = rf"(?i:(?:z?otu|asv|sv|seq|denovo)[ _.-]?\d+)|[0-9a-f]{{32}}|{SEQUENCE}"
-MISSING = r"|-|n/?a|nan|null|none|n\.?d\.?|#n/a"
-SPREADSHEET_ERROR = r"#.*[!?]|#n/a"
+MISSING = (  # as R, pandas, databases, the sequence archives and spreadsheets write it
+    r"|n[./]?a\.?|<na>|nan|null|missing(?::.*)?|not[ _](?:applicable|available|collected|provided)"
+    r"|restricted access|#.*[!?]|#n/a"
+)
+NO_NUMBER = rf"{MISSING}|-|none|n\.?d\.?"  # these can be levels: untreated, or a normal diet
 LINEAGE_TEXT = r"(?:[a-z]{1,2}|D_\d+)__.*|[^;|]+[;|].*"
 
 

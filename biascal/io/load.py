@@ -15,7 +15,7 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
 from biascal.io.formats.tables import Clues
 from biascal.io.grid import Grid
-from biascal.io.labels import SPREADSHEET_ERROR, as_names
+from biascal.io.labels import as_names
 from biascal.io.lineage import rank_index
 from biascal.io.name_map import read_name_map
 from biascal.io.nominal import (
@@ -28,11 +28,11 @@ from biascal.io.nominal import (
 from biascal.io.orientation import CERTAIN, known_ids
 from biascal.io.sheet import (
     align_sheet,
-    check_levels,
     open_sheet,
     read_sheet,
     sheet_column,
     sheet_ids,
+    sheet_levels,
     sheet_numbers,
 )
 from biascal.io.source import Source
@@ -170,12 +170,10 @@ def _open_composition(
 def _batches(sheet: pd.DataFrame, column: str | None, has_reads: np.ndarray) -> pd.Series:
     if column is None or str(column) == "":
         return pd.Series(ONE_BATCH, sheet.index)
-    batches = sheet_column(sheet, column, "--batch")
-    empty = batches.str.fullmatch(f"|{SPREADSHEET_ERROR}", case=False)
-    if len(lacking := batches.index[empty & has_reads]):
+    batches = sheet_levels(sheet, column, "--batch")
+    if len(lacking := batches.index[(batches == "") & has_reads]):
         raise InputError(
             f"{sheet.attrs['name']}, column {batches.name!r}: gives no batch for "
             f"{listing(lacking)}. Give every sample of the counts a row and a batch."
         )
-    check_levels(batches, f"{sheet.attrs['name']}, column {batches.name!r}")
     return batches

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from biascal.errors import InputError
 from biascal.io.grid import Grid
-from biascal.io.labels import MISSING
+from biascal.io.labels import NO_NUMBER
 from biascal.simplex import Array
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, the thousands mark
@@ -46,7 +46,7 @@ def read_numbers(
     used = np.zeros(len(grid.words), bool)
     used[codes] = True
     if optional:
-        used &= ~grid.words_like(MISSING)
+        used &= ~grid.words_like(NO_NUMBER)
     words = _plain(grid.words.filter(used))
     readings = {}
     for style in _MARKS:
@@ -131,7 +131,7 @@ def _not_a_number(grid: Grid, columns: Sequence[int], faulty: Array) -> InputErr
     word, place = grid.words[code].as_py(), grid.place(row, columns[column])
     if word and len(columns) > 1 and not grid.numeric[grid.codes[row, columns]].any():
         cause = f"{word[:60]!r} is not a number. Remove rows of units, notes or second headers"
-    elif grid.words_like(MISSING)[code]:
+    elif grid.words_like(NO_NUMBER)[code]:
         cause = f"the value is missing ({word!r}). Write 0 for none"
         if row == len(faulty) - 1 and not grid.codes[row, columns[column] :].any():
             cause += "; if the file is truncated, copy it again"

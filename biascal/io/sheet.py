@@ -9,7 +9,7 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
 from biascal.io.formats.tables import first_column
 from biascal.io.grid import Grid, grid_from_frame
-from biascal.io.labels import SAMPLE, bare, check_unique, locate
+from biascal.io.labels import MISSING, SAMPLE, bare, check_unique, locate
 from biascal.io.numbers import read_numbers
 from biascal.io.source import Source
 
@@ -95,6 +95,26 @@ def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
     values, _ = read_numbers(grid, [1], sheet.attrs.get("decimal"), optional=True)
     numbers = pd.Series(values[:, 0], grid.column(0), name=column.name)
     return numbers.reindex(column.index.astype(str)).set_axis(column.index)
+
+
+def is_missing(column: pd.Series) -> pd.Series:
+    """Which cells of a sheet's column hold no value, however that is written.
+
+    >>> is_missing(pd.Series(["", "n/a", "NULL", "#REF!", "none", "0"])).tolist()
+    [True, True, True, True, False, False]
+    """
+    return column.fillna("").astype(str).str.fullmatch(f"(?:{MISSING})", case=False)
+
+
+def sheet_levels(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
+    """One column as categories: text, with "" wherever the value is missing.
+
+    Raises `InputError` if there is no such column, or if two levels look like one.
+    """
+    column = sheet_column(sheet, name, flag)
+    column = column.mask(is_missing(column), "")
+    check_levels(column, f"{sheet.attrs.get('name', 'The sample sheet')}, column {column.name!r}")
+    return column
 
 
 def check_levels(column: pd.Series, place: str) -> None:

@@ -62,7 +62,7 @@ def first_column(grid: Grid) -> int:
 
 def _numeric_columns(grid: Grid) -> Array:
     """Columns meant to hold numbers. Empty and damaged ones count, so that they are reported."""
-    no_value = grid.words_like(rf"|-|n/?a|nan|null|{labels.SPREADSHEET_ERROR}")
+    no_value = grid.words_like(f"{labels.MISSING}|-")
     numbers = grid.numeric[grid.codes].sum(axis=0)
     words = (~grid.numeric & ~no_value)[grid.codes].sum(axis=0)
     describes = [
