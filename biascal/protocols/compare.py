@@ -19,8 +19,9 @@ from biascal.regression import harmonise as harmonising
 from biascal.regression.estimators import ESTIMATORS, Estimator, cross_validate
 from biascal.regression.formula import parse
 from biascal.regression.multinomial import goodness_of_fit
-from biascal.regression.permutation import Plan, plan_test, run_test
+from biascal.regression.permutation import Plan, plan_test
 from biascal.regression.solution import Solution
+from biascal.regression.term_tests import run_test
 from biascal.simplex import closure
 
 _LATENT = ("logistic-normal", "poisson")
@@ -213,7 +214,7 @@ def _run_tests(
         rows.append([plan.written, found.statistic, found.p_value, *how, discoveries])
         values = plan.written, prepared.taxa, found.taxon_statistic, found.taxon_p, found.taxon_q
         part = pd.DataFrame(dict(zip(_TAXON_TESTS, values, strict=True)))
-        parts.append(part.iloc[prepared.taxa.get_indexer(prepared.given[1])])
+        parts.append(part.iloc[prepared.taxa.get_indexer(prepared.user_order[1])])
     taxa = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_TAXON_TESTS)
     return pd.DataFrame(rows, columns=_TESTS), taxa
 

@@ -56,7 +56,7 @@ class Estimates:
             "standard_error": np.where(known, errors.standard_error, np.nan),
             "reason": explain(solution, contrasts, known, ~np.isnan(margin)),
         }
-        taxa = prepared.given[1]
+        taxa = prepared.user_order[1]
         order = prepared.taxa.get_indexer(taxa)
         table = pd.MultiIndex.from_product([names, taxa], names=["term", "taxon"]).to_frame(False)
         return table.assign(**{key: values[:, order].ravel() for key, values in columns.items()})
@@ -141,7 +141,7 @@ class Comparison:
     @property
     def sheet(self) -> pd.DataFrame:
         """The formula's columns, for the samples that were used."""
-        return self.estimates.solution.design.sheet.loc[self.estimates.prepared.given[0]]
+        return self.estimates.solution.design.sheet.loc[self.estimates.prepared.user_order[0]]
 
     @cached_property
     def fitted(self) -> pd.DataFrame:
@@ -168,7 +168,7 @@ class Comparison:
         columns = [c for c in design.formula.columns if c not in design.formula.specimen]
         removed = harmonise(counts, log_bias(solution, columns))
         points = ordination(closure(counts), removed, design.layout.specimen)
-        return points.set_axis(design.sheet.index).loc[prepared.given[0]]
+        return points.set_axis(design.sheet.index).loc[prepared.user_order[0]]
 
     @property
     def bias_terms(self) -> list[str]:
@@ -199,7 +199,7 @@ class Comparison:
         names = ["sample", *map(name, solution.design.formula.random)]
         found = {key: np.sqrt(n.variance) for key, n in zip(names, solution.noise, strict=False)}
         table = pd.DataFrame(found, prepared.taxa)[solution.support.cells.any(axis=0)]
-        return table.reindex(prepared.given[1]).rename_axis("taxon")
+        return table.reindex(prepared.user_order[1]).rename_axis("taxon")
 
     def contrast(self, weights: Mapping[str, float], label: str = "contrast") -> pd.DataFrame:
         """A sum of coefficients with its interval: `{"ProtocolW": 1, "ProtocolQ": -1}`."""

@@ -31,12 +31,12 @@ class Prepared:
     data: Data
     taxa: pd.Index
     units: Array
-    given: tuple[pd.Index, pd.Index]  # the samples and the taxa in the user's order
+    user_order: tuple[pd.Index, pd.Index]  # the samples and the taxa in the user's order
     notices: tuple[str, ...]
 
     def table(self, values: Array) -> pd.DataFrame:
         """Label a samples by taxa array, in the user's order."""
-        frame = pd.DataFrame(values, self.design.sheet.index, self.taxa).loc[self.given]
+        frame = pd.DataFrame(values, self.design.sheet.index, self.taxa).loc[self.user_order]
         return frame.rename_axis(index="sample", columns=None)
 
 
@@ -111,8 +111,8 @@ def prepare(
         )
     if data.relative:
         notices.append("The table holds shares: there is no counting noise, and zeros are missing.")
-    given = kept, experiment.counts.columns
-    return Prepared(design, data, counts.columns, units, given, (*experiment.notices, *notices))
+    order = kept, experiment.counts.columns
+    return Prepared(design, data, counts.columns, units, order, (*experiment.notices, *notices))
 
 
 def _usable(experiment: Experiment) -> tuple[pd.Index, list[str]]:

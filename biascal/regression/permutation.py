@@ -1,7 +1,7 @@
 """Permutation tests of one term that respect the design.
 
-The model without the term is fitted once. Its scores (observed minus expected reads) are averaged
-within units, and the term's labels are then moved among units, never among rows of one unit.
+The values to be tested are averaged within units, and the term's labels are then moved among
+units, never among rows of one unit.
 """
 
 from dataclasses import dataclass, replace
@@ -15,10 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from biascal.errors import InputError, listing
 from biascal.parallel import run_tasks
 from biascal.regression.design import Design
-from biascal.regression.estimable import Support
 from biascal.regression.formula import Term, name
-from biascal.regression.latent import fit_logistic_normal
-from biascal.regression.solution import Data, Solution
 from biascal.regression.weighted import reciprocal, summing
 from biascal.simplex import Array
 
@@ -154,21 +151,33 @@ def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
     return Plan(written, reduced, full, *how, codes, nuisance, tested, strata, flip)
 
 
-def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator) -> Outcome:
-    """Fit the logistic-normal model without the term, and permute its scores."""
-    return permute(plan, fit_logistic_normal(plan.reduced, data), permutations, rng)
+def permutation_test(
+    plan: Plan,
+    values: Array | sparse.csr_array,
+    permutations: int,
+    rng: np.random.Generator,
+    weights: Array | None = None,
+) -> Outcome:
+    """Test the planned term on `values` (samples by features), over all features and for each.
 
+    `weights` say how much each feature counts in the overall statistic. A feature of weight 0,
+    or one that does not vary beyond the other terms, gets NaN.
 
-def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generator) -> Outcome:
-    """Test the scores of a `fit` without the term. A taxon weighs as much as it is often seen."""
-    scores, seen = fit.scores, fit.support.cells & (fit.data.counts > 0)
+    Raises
+    ------
+    InputError
+        If no feature varies.
+    """
+    weights = np.ones(values.shape[1]) if weights is None else weights
     sizes = np.bincount(plan.codes)
-    residuals = plan.nuisance.remove(summing(plan.codes, len(sizes)) @ scores / sizes[:, None])
+    totals = summing(plan.codes, len(sizes)) @ values
+    totals = totals.toarray() if sparse.issparse(totals) else totals
+    residuals = plan.nuisance.remove(totals / sizes[:, None])
     length = np.linalg.norm(residuals, axis=0)
-    varies = (length > 1e-6) & _testable(plan, fit.data)
+    varies = (length > 1e-6) & (weights > 0)
     if not varies.any():
         raise InputError(f"--test {plan.written}: no taxon varies beyond the other terms.")
-    residuals = residuals[:, varies] / length[varies] * np.sqrt(seen.mean(axis=0)[varies])
+    residuals = residuals[:, varies] / length[varies] * np.sqrt(weights[varies])
     share = ((_basis(plan.nuisance.remove(plan.tested)).T @ residuals) ** 2).sum()
     share /= (residuals**2).sum()
 
@@ -189,17 +198,6 @@ def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generat
     taxa[:, varies] = observed[1:], p_values[1:], _discovery_rates(null[:, 1:], threshold[1:])
     taxa[2] = np.maximum(taxa[1], taxa[2])
     return Outcome(observed[0], p_values[0], same / len(null), share, *taxa)
-
-
-def _testable(plan: Plan, data: Data) -> Array:
-    """The taxa that could show the term: one in a single specimen has no Specimen:Protocol."""
-    cells = replace(data, relative=False).present(plan.reduced)
-    patterns, first = _combine(np.packbits(cells, axis=0).T)
-    small, large = (
-        Support(design.layout, cells[:, first], len(design.terms)).rank
-        for design in (plan.reduced, plan.full)
-    )
-    return (large > small)[patterns]
 
 
 class _Statistic:

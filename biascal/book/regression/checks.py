@@ -12,8 +12,9 @@ from biascal.regression.design import Design, build_design
 from biascal.regression.estimators import Estimator, predict, without
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.multinomial import fit_multinomial, likelihood_ratio
-from biascal.regression.permutation import permute, plan_test
+from biascal.regression.permutation import plan_test
 from biascal.regression.solution import Data, Solution
+from biascal.regression.term_tests import permute
 from biascal.simplex import Array, centre, closure, l1_distance
 
 
