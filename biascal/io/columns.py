@@ -49,8 +49,8 @@ def sum_to_members(
     rank: int | None,
     name_map: NameMap,
     spike_in: bool,
-) -> tuple[FeatureTable, pd.DataFrame, pd.DataFrame]:
-    """The summed table, the controls' shares of its columns, and the match table."""
+) -> tuple[FeatureTable, list[str], pd.DataFrame, pd.DataFrame]:
+    """The table with notices, each feature's column, the controls' shares, and the matches."""
     labels = labels_at(table, rank)
     if len(emptied := nominal.index[~nominal.any(axis=1)]):
         raise InputError(f"--exclude leaves no member in {listing(emptied)}. Exclude fewer.")
@@ -81,9 +81,7 @@ def sum_to_members(
         table = table.noting(*match_notices(matches), *_unused(name_map, list(found)))
         if (matches["evidence"] != SAME_NAME).any():
             table = table.noting(*_left_over(matcher.search, shares, set(taken)))
-    table = table.sum_by(labels, matches["taxon"])
-    nominal = nominal.div(nominal.sum(axis=1), axis=0).reindex(columns=table.features, fill_value=0)
-    return table, nominal.astype(float).rename_axis(index="sample", columns="taxon"), matches
+    return table, labels, nominal.div(nominal.sum(axis=1), axis=0), matches
 
 
 def _mean_shares(table: FeatureTable, samples: pd.Index) -> Array:

@@ -28,7 +28,7 @@ def phase2() -> Experiment:
     present = counts.groupby(sheet["Specimen"]).transform("sum") > PRESENT_ABOVE
     taxa = sorted(counts.columns[present.any()], key=lambda name: name.rpartition("[")[2])
     counts = counts[taxa].where(present[taxa], 0).astype(float)
-    return Experiment(counts, "counts", counts.iloc[:0], sheet, sheet["Protocol"])
+    return Experiment.from_frame(counts, "counts", counts.iloc[:0], sheet, sheet["Protocol"])
 
 
 def phase2_libraries() -> Experiment:
@@ -36,7 +36,7 @@ def phase2_libraries() -> Experiment:
     runs = phase2()
     counts = runs.counts.groupby(runs.sheet["Library"]).sum()
     sheet = runs.sheet.groupby("Library").first()
-    return Experiment(counts, "counts", counts.iloc[:0], sheet, sheet["Protocol"])
+    return Experiment.from_frame(counts, "counts", counts.iloc[:0], sheet, sheet["Protocol"])
 
 
 def phase2_genera(taxa: pd.Index) -> pd.Series:
@@ -62,7 +62,7 @@ def phase3() -> Experiment:
     nominal = pd.DataFrame([cells / cells.sum()] * len(runs), index=runs.index)
     nominal = nominal.reindex(columns=shares.columns, fill_value=0.0)
     sheet = runs[["Individual", "Protocol"]]
-    return Experiment(shares, "relative", nominal, sheet, sheet["Protocol"])
+    return Experiment.from_frame(shares, "relative", nominal, sheet, sheet["Protocol"])
 
 
 def phase3_lineages() -> pd.DataFrame:

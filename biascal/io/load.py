@@ -1,14 +1,15 @@
 """From a study's files to one checked `Experiment`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from biascal.errors import InputError, listing
-from biascal.experiment import ONE_BATCH, Experiment
+from biascal.experiment import ONE_BATCH, Experiment, Features
 from biascal.io.columns import exclude_taxa, sum_to_members
 from biascal.io.counts import read_counts
 from biascal.io.features import FeatureTable
@@ -26,6 +27,7 @@ from biascal.io.nominal import (
     standard_table,
 )
 from biascal.io.orientation import CERTAIN, known_ids
+from biascal.io.relatives import find_own_features, relative_fractions
 from biascal.io.sheet import (
     align_sheet,
     open_sheet,
@@ -72,6 +74,7 @@ def load_experiment(
     spike_in: bool = False,
     known_samples: Sequence[str] = (),
     members: Sequence[str] = (),
+    own_features: Mapping[str, Sequence[str]] | None = None,
     **reading: Unpack[Reading],
 ) -> Experiment:
     """Read and align a study's tables, each a path, a pandas object or a `biom.Table`.
@@ -86,7 +89,10 @@ def load_experiment(
     known_samples
         Further ids of samples, such as blanks, which help to settle the orientation.
     members
-        Taxa of a saved calibration. Each gets a column of exactly that name, unless excluded.
+        Taxa of a saved calibration. Each gets a column of exactly that name, with no reads if
+        it is excluded.
+    own_features
+        The `Experiment.own_features` that the saved calibration was made with.
     """
     controls, known_samples = as_names(controls), as_names(known_samples)
     composition = _open_composition(nominal, standard, controls)
@@ -100,23 +106,56 @@ def load_experiment(
         given = chosen_composition(given, table, controls)
         known = control_rows(given, table, controls, spike_in)
         table = table.noting(*given.notices, *parts_notices(given))
-    table, kept = exclude_taxa(table, reading.get("exclude"), [*known.columns, *members])
-    table, known, matches = sum_to_members(
-        table,
+    included, kept = exclude_taxa(table, reading.get("exclude"), [*known.columns, *members])
+    included, labels, known, matches = sum_to_members(
+        included,
         known.loc[:, known.columns.isin(kept)],
         [member for member in members if member in kept],
         rank_index(reading.get("rank")),
         read_name_map(reading.get("name_map")),
         spike_in,
     )
-    amounts = table.frame()
-    if table.relative:
-        amounts = amounts.div(np.where(table.totals > 0, table.totals, 1), axis=0)
-    sheet = pd.DataFrame(index=amounts.index) if table.sheet is None else table.sheet
-    sheet = sheet.set_axis(amounts.index)
+    ids, totals = pd.Index(table.samples, name="sample"), included.totals
+    taxa = pd.Index(dict.fromkeys([*labels, *matches["taxon"], *members]).keys(), name="taxon")
+    known = known.reindex(columns=taxa, fill_value=0).astype(float).rename_axis(index="sample")
+    features = _features(table, included, taxa.get_indexer(labels))
+    reads = _sum_columns(features, len(taxa))
+    own = find_own_features(features, known, ids, matches, own_features or {})
+    sheet = (pd.DataFrame(index=ids) if table.sheet is None else table.sheet).set_axis(ids)
     sheet.attrs = {"name": table.name, **sheet.attrs, "decimal": reading.get("decimal")}
-    batches = _batches(sheet, batch, table.totals > 0)
-    return Experiment(amounts, table.kind, known, sheet, batches, matches, table.notices)
+    return Experiment(
+        reads,
+        ids,
+        taxa,
+        table.kind,
+        known,
+        sheet,
+        _batches(sheet, batch, totals > 0),
+        features,
+        relative_fractions(features, reads, taxa, own),
+        own,
+        matches,
+        included.notices,
+    )
+
+
+def _features(table: FeatureTable, included: FeatureTable, columns: np.ndarray) -> Features:
+    reads, ids = csr_array(table.values, dtype=float), pd.Index(table.features, name="feature")
+    reads.eliminate_zeros()
+    if table.relative:
+        totals = np.where(included.totals > 0, included.totals, 1)
+        reads.data = reads.data / np.repeat(totals, np.diff(reads.indptr))
+    taxon = np.full(len(ids), -1)
+    taxon[ids.isin(included.features)] = columns
+    return Features(reads, ids, table.names, taxon)
+
+
+def _sum_columns(features: Features, n_taxa: int) -> csr_array:
+    at = np.flatnonzero(features.taxon >= 0)
+    shape = len(features.ids), n_taxa
+    reads = features.reads @ csr_array((np.ones(len(at)), (at, features.taxon[at])), shape)
+    reads.sort_indices()
+    return reads
 
 
 def load_features(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -104,11 +104,6 @@ def read_plate(counts: Source, options: PlateOptions) -> PlateInput:
         **reading,
     )
     blanks = find_samples(blanks, list(experiment.counts.index), "--blanks", "the counts")
-    if saved:  # a member that --exclude dropped keeps its place in the fit, with no reads
-        taxa = experiment.counts.columns.union(saved.members, sort=False)
-        tables = (experiment.counts, experiment.nominal)
-        reads, known = (table.reindex(columns=taxa, fill_value=0.0) for table in tables)
-        experiment = replace(experiment, counts=reads, nominal=known)
     if saved and saved.biomass_column in experiment.sheet:
         options["biomass"] = options.get("biomass") or saved.biomass_column
     return arrange(experiment, blanks, settings, saved, options)
