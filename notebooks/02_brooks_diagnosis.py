@@ -22,6 +22,7 @@ output = None  # a folder for figures and tables; None writes nothing
 import numpy as np
 import pandas as pd
 
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.diagnosis import FAILURE_CLASSES, failure_classes, pair_errors, stray_reads
 from biascal.book.figures.diagnosis import agreement_figure, excess_figure, failure_figure
@@ -29,7 +30,6 @@ from biascal.bounds.radius import l1_radius
 from biascal.errors import check_level
 from biascal.models.manuscript.one_control import calibrators, fit_one_control
 from biascal.plate.scores import score, wilson_interval
-from biascal.report.chapter import Chapter
 from biascal.simplex import closure, l1_distance
 
 check_level(level)

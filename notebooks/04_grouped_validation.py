@@ -28,11 +28,11 @@ import numpy as np
 import pandas as pd
 
 from biascal.book import grouped
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.figures.held_out import intervals_figure, trade_off_figure
 from biascal.errors import check_level, check_sizes
 from biascal.plate.scores import contained, covered, score
-from biascal.report.chapter import Chapter
 
 check_level(level)
 check_sizes(n_folds=n_folds, refits=refits)

@@ -26,6 +26,7 @@ output = None  # a folder for figures and tables; None writes nothing
 import numpy as np
 import pandas as pd
 
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.figures.coverage import coverage_figure
 from biascal.book.grouped import study_folds
@@ -34,7 +35,6 @@ from biascal.book.simulation.scenarios import scenario_coverage
 from biascal.errors import check_level, check_sizes
 from biascal.models.manuscript.contaminated import fit_dm
 from biascal.plate.scores import wilson_interval
-from biascal.report.chapter import Chapter
 
 check_level(level)
 check_sizes(n_folds=n_folds, depth=depth, draws=draws, repetitions=repetitions)

@@ -28,6 +28,7 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import brooks, costea
 from biascal.book.figures.curves import curves
 from biascal.book.simulation.containment import score_designs
@@ -37,7 +38,6 @@ from biascal.models.methods import Settings
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
 from biascal.plate.holdout import held_out, judge
 from biascal.plots.plate import before_and_after
-from biascal.report.chapter import Chapter
 from biascal.simplex import closure, l1_distance, perturb
 
 chapter = Chapter("06", output, jobs, scheduler)

@@ -21,6 +21,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from biascal import compare
+from biascal.book.chapter import Chapter
 from biascal.book.figures import differential
 from biascal.book.regression import checks
 from biascal.book.regression.simulate import crossed, simulate
@@ -30,7 +31,6 @@ from biascal.regression.design import build_design
 from biascal.regression.estimators import ESTIMATORS, cross_validate, unit_folds
 from biascal.regression.formula import parse
 from biascal.regression.solution import Data
-from biascal.report.chapter import Chapter
 
 chapter = Chapter("07", output, jobs, scheduler)
 rng = np.random.default_rng(seed)

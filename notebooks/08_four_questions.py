@@ -26,6 +26,7 @@ import pandas as pd
 from scipy.stats import ttest_1samp
 
 from biascal import compare
+from biascal.book.chapter import Chapter
 from biascal.book.figures import differential
 from biascal.book.regression import consistency
 from biascal.book.regression.consistency import correlation, group_distances, typical_fold
@@ -38,7 +39,6 @@ from biascal.regression.formula import parse
 from biascal.regression.harmonise import harmonise, log_bias
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.solution import Data
-from biascal.report.chapter import Chapter
 from biascal.simplex import closure, clr, l1_distance
 
 chapter = Chapter("08", output, jobs, scheduler)

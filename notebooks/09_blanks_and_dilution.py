@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import karstens, li
 from biascal.book.figures.curves import curves
 from biascal.book.simulation.containment import score_designs
@@ -26,7 +27,6 @@ from biascal.book.simulation.plates import PlateDesign
 from biascal.plate.holdout import held_out, judge, uncalibrated
 from biascal.plate.validate import validate_result
 from biascal.plots.plate import contamination
-from biascal.report.chapter import Chapter
 
 chapter = Chapter("09", output, jobs, scheduler)
 rng = np.random.default_rng(seed)

@@ -19,11 +19,11 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import costea
 from biascal.book.figures.curves import against_truth
 from biascal.book.simulation.amounts import score_amounts
 from biascal.book.simulation.plates import PlateDesign
-from biascal.report.chapter import Chapter
 
 chapter = Chapter("10", output, jobs, scheduler)
 rng = np.random.default_rng(seed)

@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import brooks, costea
 from biascal.bounds.radius import drift_bound
 from biascal.plots.plate import bias_and_noise, control_chart
-from biascal.report.chapter import Chapter
 
 chapter = Chapter("11", output, jobs, scheduler)
 mixtures, spiked = brooks() | {"level": level}, costea() | {"level": level}

@@ -17,11 +17,11 @@ import numpy as np
 import pandas as pd
 
 import biascal
+from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import brooks, li
 from biascal.io.load import read_sheet
 from biascal.plate.impact import measures
 from biascal.plots.impact import fold_changes
-from biascal.report.chapter import Chapter
 from biascal.simplex import closure, perturb
 
 chapter = Chapter("12", output, jobs, scheduler)

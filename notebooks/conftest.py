@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from biascal.book.chapters import chapter_scripts, public_inputs
+from biascal.book.catalogue import chapter_scripts, public_inputs
 
 
 def pytest_runtest_setup(item):

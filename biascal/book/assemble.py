@@ -1,34 +1,37 @@
-"""Executed chapters as one Markdown document, with their claims gathered at the end."""
+"""Executed chapters as one Markdown document: opening, summary, chapters, formulas and sources."""
 
+import inspect
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import dropwhile, groupby
+from pkgutil import resolve_name
 
-import pandas as pd
 from nbformat import NotebookNode
 
-from biascal.errors import listing
+from biascal.book.claims import OWN, claims_markdown
+from biascal.book.ledger import Entry, Notebooks, anchor, claims_table, entries, notes, tally
+from biascal.book.references import caption_anchor, linked, numbered
+from biascal.defaults import SEED
 from biascal.io.public import sources
-from biascal.report.claims import Claim
-from biascal.report.markdown import as_text
+from biascal.report.markdown import as_text, pipe_table
 
-Notebooks = Mapping[str, NotebookNode]
 TITLE = "Sequencing bias: measured, corrected and checked"
-_CONCLUSION = "## What this means"
-_DISPLAY = re.compile(r"\$\$.+?\$\$", re.S)
-_COLUMNS = "id source claim kind published computed tolerance agrees notebook link reason"
+_OPENING, _CONCLUSION = "00", "## What this means"
 _PAPERS = """\
 The *manuscript* is "Microbiome bias calibration: failure diagnosis and a \
 contamination-plus-variation model" (version 2, 17 October 2026, BIOCAT-68). The *slides* are \
 Michael McLaren's "Bias inference in natural samples" (4 October 2019). The model of bias in both \
 is that of McLaren, Willis and Callahan (2019), eLife 8:e46923."""
-_KINDS = """\
-An `exact` figure must match to the digits printed. A `fold` or `monte-carlo` figure depends on a \
-split or on random draws, and has a tolerance. A `not-reproducible` figure rests on something that \
-cannot be repeated. Each claim links to the cell that computed it, which gives the reason for its \
-tolerance."""
+_OUTCOMES = """\
+Each chapter ends with a table that sets published figures beside the ones computed here, and \
+links each to the code that computed it. *Same digits* is the strongest outcome: our figure rounds \
+to the published one. *Within the spread over splits* is much weaker. The manuscript does not say \
+how it divided its samples for testing, so we can only show that its figure lies in the range that \
+valid divisions give. *Within simulation error* applies to figures that rest on random draws. \
+*Same design* is a count of samples or taxa, and shows only that the data are the same. Our own \
+headlines are compared with the figures printed in biascal's manual, so they test the manual and \
+not the science."""
 
 
 @dataclass(frozen=True)
@@ -43,133 +46,121 @@ class Book:
 
     def markdown(self, code: bool) -> str:
         """The whole text, with the `code` folded away or left out."""
-        chapters = [_chapter(name, notebook, code) for name, notebook in self.notebooks.items()]
-        return "\n\n".join([*self._summary(), *chapters, *self._claims(), *self._sources()])
+        found = entries(self.notebooks)
+        parts = [_chapter(name, book, found, code) for name, book in self.notebooks.items()]
+        opens = next(iter(self.notebooks)).startswith(_OPENING)
+        parts.insert(opens, "\n\n".join(self._summary(found)))
+        formulas = _formulas(found) if code else ()
+        return linked("\n\n".join([*self._warnings(), *parts, *self._sources(), *formulas]))
 
-    def _summary(self) -> Iterator[str]:
-        yield "# Summary"
-        yield (
-            "Sequencing detects some taxa better than others. This study asks how far that bias "
-            "can be measured and corrected, and whether the resulting intervals contain the truth. "
-            f"Every result comes from a cell of the notebooks below, run with seed {self.seed}."
-        )
+    def _warnings(self) -> Iterator[str]:
         if self.example:
             yield _block("warn", "**The data here are simulated.** They describe no laboratory.")
         if self.quick:
             yield _block("warn", "**This is a quick run**, with fewer or smaller simulations.")
-        yield from (_finding(*chapter) for chapter in self.notebooks.items())
-        claims = [(claim, cell) for _, cell, claim in _found(self.notebooks)]
-        differing = [(claim, cell) for claim, cell in claims if not claim.agrees]
-        if claims:
-            yield (
-                f"Of [{len(claims)} published figures](#claims), **{len(claims) - len(differing)} "
-                "agree** with what we compute." + " These differ:" * bool(differing)
+        if self.seed != SEED:
+            yield _block("warn", f"**The seed is {self.seed}.** The manual's figures use {SEED}.")
+
+    def _summary(self, found: Sequence[Entry]) -> Iterator[str]:
+        yield "# Summary of findings {#summary}"
+        yield "Each paragraph is the conclusion of one chapter, as its code wrote it in this run."
+        chapters = [pair for pair in self.notebooks.items() if not pair[0].startswith(_OPENING)]
+        yield from (_finding(*chapter) for chapter in chapters)
+        if not found:
+            return
+        yield f"## Do the published figures reproduce? {{#claims}}\n\n{_OUTCOMES}"
+        caption = "**Table S.1.** The number of figures with each outcome."
+        counts = tally(claims_table(self.notebooks)).rename(columns=str.capitalize)
+        yield _block("table-caption", caption) + "\n\n" + pipe_table(counts.reset_index())
+        if differing := [entry for entry in found if not entry.claim.agrees]:
+            yield "These are the figures that differ."
+        for _, group in groupby(differing, lambda entry: entry.claim.reason or entry.claim.source):
+            (_, cell, first), *others = group
+            more = f", and {len(others)} more of the same kind" * bool(others)
+            reason = (
+                "The manual's figure is of another run." if first.source == OWN else first.reason
             )
-        for _, group in groupby(differing, lambda pair: pair[0].reason or pair[0].id):
-            (first, cell), *others = group
-            more = f", with {len(others)} more for the same reason" * bool(others)
             yield (
                 f"- [{as_text(first.claim)}](#{cell}): published {first.published}, "
-                f"computed {first.shown}{more}. {as_text(first.reason)}"
+                f"computed {first.shown}{more}. {as_text(reason)}"
             )
 
-    def _claims(self) -> Iterator[str]:
-        if found := _found(self.notebooks):
-            yield f"# Claims\n\n{_KINDS}"
-        for name, group in groupby(found, lambda entry: entry[0]):
-            rows = ["| claim | published | computed | agrees | kind | source |"]
-            rows.append("| :-- | --: | --: | :-- | :-- | :-- |")
-            for _, cell, claim in group:
-                margin = "" if claim.tolerance is None else f"&nbsp;±&nbsp;{claim.tolerance:g}"
-                rows.append(
-                    f"| [{as_text(claim.claim)}](#{cell}) | {claim.published}{margin} "
-                    f"| {claim.shown} | {'yes' if claim.agrees else '**no**'} | {claim.kind} "
-                    f"| {as_text(claim.source)} |"
-                )
-            yield f"### Chapter {int(name[:2])}\n\n" + _block("claims", "\n".join(rows))
-
     def _sources(self) -> Iterator[str]:
-        yield f"# Sources\n\n{_PAPERS}"
+        yield f"# Sources\n\n{_PAPERS} Random draws start from seed {self.seed}."
         if credits := dict.fromkeys(sources()[name]["credit"] for name in self.public):
             yield "The public data, each file pinned by its hash, are the work of:"
             yield "\n".join(f"- {as_text(credit)}" for credit in credits)
 
 
-def claims_table(notebooks: Notebooks) -> pd.DataFrame:
-    """Every claim that the notebooks made, with a link to its cell in the report."""
-    rows = [
-        asdict(claim)
-        | {"tolerance": claim.allowed, "agrees": claim.agrees}
-        | {"notebook": f"{name}.ipynb", "link": f"report.html#{cell}"}
-        for name, cell, claim in _found(notebooks)
-    ]
-    if twice := [name for name, n in Counter(row["id"] for row in rows).items() if n > 1]:
-        raise ValueError(f"claims share an id: {listing(twice)}")
-    return pd.DataFrame(rows, columns=_COLUMNS.split())
-
-
-def _found(notebooks: Notebooks) -> list[tuple[str, str, Claim]]:
-    return [
-        (name, _anchor(name, cell), Claim(**_notes(output)["claim"]))
-        for name, notebook in notebooks.items()
-        for cell in notebook.cells
-        for output in cell.get("outputs", [])
-        if "claim" in _notes(output)
-    ]
-
-
-def _anchor(name: str, cell: NotebookNode) -> str:
-    return f"chapter-{name[:2]}-cell-{cell.execution_count}"
-
-
-def _notes(output: NotebookNode) -> dict:
-    return output.get("metadata", {}).get("biascal", {})
-
-
 def _finding(name: str, notebook: NotebookNode) -> str:
     """A paragraph: the chapter's title, and the first thing that it says in conclusion."""
     title = re.match("# (.+)", notebook.cells[0].source)
-    link = f"[Chapter {int(name[:2])}: {title[1] if title else name}](#chapter-{name[:2]})"
+    link = f"[**{int(name[:2])}. {title[1] if title else name}**](#chapter-{name[:2]})"
     for cell in dropwhile(lambda cell: _CONCLUSION not in cell.source, notebook.cells):
         for output in cell.get("outputs", []):
-            if "text/markdown" in output.get("data", {}) and not _notes(output):
+            if "text/markdown" in output.get("data", {}) and not notes(output):
                 return f"{link}\\\n{output.data['text/markdown']}"
     return link
 
 
-def _chapter(name: str, notebook: NotebookNode, code: bool) -> str:
+def _chapter(name: str, notebook: NotebookNode, found: Sequence[Entry], code: bool) -> str:
     """Cells that show nothing share a fold with the next one."""
+    own = [entry for entry in found if entry.notebook == name]
     parts, silent = [], []
     for cell, following in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
         if cell.cell_type == "markdown":
-            # A line of a formula that starts with + or - would otherwise open a list.
-            parts.append(_DISPLAY.sub(lambda math: math[0].replace("\n", " "), cell.source))
+            parts.append(numbered(cell.source))
             continue
         silent.append(cell.source)
         if cell.outputs or following is None or following.cell_type != "code":
-            source = _fenced("\n\n".join(silent), "python")
-            fold = f"<details><summary>Code</summary>\n\n{source}\n\n</details>" * code
-            body = "\n\n".join([fold, *map(_output, cell.outputs)])
-            parts.append(f"::::: {{#{_anchor(name, cell)} .cell}}\n{body}\n:::::")
+            here = [entry for entry in own if entry.cell == anchor(name, cell)]
+            fold = _fold("\n\n".join(silent), here) if code else ""
+            body = "\n\n".join([fold, *(_output(output, own) for output in cell.outputs)])
+            parts.append(f"::::: {{#{anchor(name, cell)} .cell}}\n{body}\n:::::")
             silent = []
-    heading = f"# {int(name[:2])}\\. \\1 {{#chapter-{name[:2]}}}"
-    return re.sub(r"^# (.+)", heading, "\n\n".join(parts))
+    number = "" if name.startswith(_OPENING) else f"{int(name[:2])}\\. "
+    return re.sub(r"^# (.+)", f"# {number}\\1 {{#chapter-{name[:2]}}}", "\n\n".join(parts))
 
 
-def _output(output: NotebookNode) -> str:
-    data, notes = output.get("data", {}), _notes(output)
+def _fold(source: str, made: Sequence[Entry]) -> str:
+    """A cell's code, under the anchors of its claims and links to the formulas behind them."""
+    marks = "".join(f"[]{{#claim-{entry.claim.id} .mark}}" for entry in made)
+    formulas = dict.fromkeys(name for entry in made for name in entry.claim.formulas)
+    links = ", ".join(f"[`{name.split(':')[1]}`](#{_formula_anchor(name)})" for name in formulas)
+    behind = _block("behind", f"Formulas behind this cell's figures: {links}") * bool(links)
+    folded = f"<details><summary>Code</summary>\n\n{_fenced(source, 'python')}\n\n</details>"
+    return f"{marks}\n\n{behind}\n\n{folded}"
+
+
+def _output(output: NotebookNode, own: Sequence[Entry]) -> str:
+    data, role = output.get("data", {}), notes(output).get("role")
     if "image/png" in data:
         return f"![](data:image/png;base64,{data['image/png'].strip()})"
     if "text/markdown" not in data:
         return _fenced(output.get("text") or data["text/plain"])
-    role = notes.get("role")
-    if "claim" in notes:
-        role = "agrees" if Claim(**notes["claim"]).agrees else "differs"
-    return _block(role, data["text/markdown"]) if role else data["text/markdown"]
+    text = numbered(data["text/markdown"])
+    if role == "claims":
+        cells = {entry.claim.id: f"#{entry.cell}" for entry in own}
+        text = claims_markdown([entry.claim for entry in own], lambda claim: cells[claim.id])
+    return _block(role, text, caption_anchor(text)) if role else text
 
 
-def _block(role: str, text: str) -> str:
-    return f"::: {role}\n{text}\n:::"
+def _formulas(found: Sequence[Entry]) -> Iterator[str]:
+    if names := sorted({name for entry in found for name in entry.claim.formulas}):
+        yield "# The formulas in the package {#formulas}"
+        yield "The source of each function that a claim names, as it was when this study ran."
+    for name in names:
+        source = _fenced(inspect.getsource(resolve_name(name)), "python")
+        title = f"`{name.replace(':', '.')}`"
+        yield f"::::: {{#{_formula_anchor(name)} .formula}}\n{title}\n\n{source}\n:::::"
+
+
+def _formula_anchor(name: str) -> str:
+    return "formula-" + re.sub("[.:]", "-", name.removeprefix("biascal."))
+
+
+def _block(role: str, text: str, name: str = "") -> str:
+    return f"::: {{{f'#{name} ' * bool(name)}.{role}}}\n{text}\n:::"
 
 
 def _fenced(text: str, language: str = "") -> str:

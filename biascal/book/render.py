@@ -13,7 +13,10 @@ from biascal.errors import FitError
 from biascal.report.page import stylesheet
 
 _ASSETS = Path(__file__).with_name("assets")
-_DIALECT = "commonmark+pipe_tables+tex_math_dollars+fenced_divs+gfm_auto_identifiers+attributes"
+_DIALECT = (
+    "commonmark+pipe_tables+tex_math_dollars+fenced_divs+bracketed_spans+gfm_auto_identifiers"
+    "+attributes"
+)
 _BEFORE_PUNCTUATION = re.compile(r'<math display="inline"(?:(?!</math>).)*</math>[,.;:)]')
 
 

@@ -11,13 +11,14 @@ import pandas as pd
 from joblib import effective_n_jobs
 from tqdm import tqdm
 
-from biascal.book.assemble import Book, claims_table
-from biascal.book.chapters import (
+from biascal.book.assemble import Book
+from biascal.book.catalogue import (
     CALIBRATION_CHAPTERS,
     chapter_number,
     chapter_scripts,
     public_inputs,
 )
+from biascal.book.ledger import claims_table
 from biascal.book.render import write_html, write_pdf
 from biascal.defaults import SEED
 from biascal.errors import InputError

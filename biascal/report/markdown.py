@@ -1,6 +1,7 @@
 """Markdown in which users' names stay text, in Jupyter and in the report alike."""
 
 import re
+from collections.abc import Sequence
 from string import Formatter
 from typing import Any
 
@@ -27,18 +28,22 @@ def sentence(template: str, **values: Any) -> str:
     return _Escaping().format(template, **values) if values else template
 
 
-def pipe_table(table: pd.DataFrame, digits: int = 3) -> str:
-    """A table's columns (not its index), with `digits` significant digits.
+def pipe_table(table: pd.DataFrame, digits: int = 3, formats: Sequence[str | None] = ()) -> str:
+    """A table's columns (not its index), in their `formats` or to `digits` significant digits.
 
     >>> print(pipe_table(pd.DataFrame({"taxon": ["a"], "share": [1 / 3]})))
     | taxon | share |
     | :-- | --: |
     | a | 0.333 |
     """
+    formats = formats or [None] * table.shape[1]
     rows = [
         [as_text(name) for name in table.columns],
         ["--:" if dtype.kind in "fiu" else ":--" for dtype in table.dtypes],
-        *([_cell(value, digits) for value in row] for row in table.itertuples(index=False)),
+        *(
+            [_cell(value, digits, spec) for value, spec in zip(row, formats, strict=True)]
+            for row in table.itertuples(index=False)
+        ),
     ]
     return "\n".join("| " + " | ".join(row) + " |" for row in rows)
 
@@ -53,12 +58,14 @@ def _hide_backslashes(name: object) -> str:
     return " ".join(str(name).split()).replace("\\", "\0")
 
 
-def _cell(value: Any, digits: int) -> str:
+def _cell(value: Any, digits: int, spec: str | None) -> str:
     if pd.isna(value):
         return ""
     if pd.api.types.is_bool(value):
         return "yes" if value else "no"
     if not pd.api.types.is_number(value):
         return as_text(value)
+    if spec:
+        return format(value, spec)
     whole = pd.api.types.is_integer(value) or 10**digits - 0.5 <= abs(value) < 1e9
     return f"{value:,.0f}" if whole else f"{value:.{digits}g}"

@@ -39,10 +39,9 @@ from biascal.io.results import results_folder
 from biascal.plate.reading import PlateOptions
 from biascal.plate.validate import validate_result
 from biascal.plots import plate as plots
-from biascal.report.chapter import Chapter
+from biascal.report import show
 from biascal.report.plate_files import write_plate
 
-chapter = Chapter("calibrate")
 options = {name: globals()[name] for name in ("counts", *PlateOptions.__annotations__)}
 for name in ("controls", "blanks"):
     if isinstance(options[name], str):
@@ -51,9 +50,9 @@ if counts is None:
     if any(options[name] is not None for name in ("nominal", "standard", "samples", "calibration")):
         raise biascal.InputError("Set `counts` too, or leave every file out to run the example.")
     options |= example_plate()
-    chapter.say("**These data are simulated.** Set `counts` to use your own.")
+    show.say("**These data are simulated.** Set `counts` to use your own.")
 result = biascal.calibrate(**options)
-chapter.say("{summary} {guarantee}", summary=result.summary(), guarantee=result.guarantee)
+show.say("{summary} {guarantee}", summary=result.summary(), guarantee=result.guarantee)
 
 # %% [markdown]
 # ## Can the controls be trusted?
@@ -61,9 +60,9 @@ chapter.say("{summary} {guarantee}", summary=result.summary(), guarantee=result.
 # A control that fails is left out. One that warns stays in, and widens the intervals.
 
 # %%
-chapter.table(result.controls, caption="The verdict on each control and blank.")
+show.table(result.controls, caption="The verdict on each control and blank.")
 for notice in result.notices:
-    chapter.say("- {notice}", notice=notice)
+    show.say("- {notice}", notice=notice)
 
 # %% [markdown]
 # ## What is the bias?
@@ -71,7 +70,7 @@ for notice in result.notices:
 # A taxon with efficiency 2 yields twice as many reads for its amount as the average measured one.
 
 # %%
-chapter.figure(plots.efficiencies(result.bias), "efficiencies", "Efficiencies, with intervals.")
+show.figure(plots.efficiencies(result.bias), "Efficiencies, with intervals.")
 
 # %% [markdown]
 # ## Does calibration help?
@@ -82,11 +81,11 @@ chapter.figure(plots.efficiencies(result.bias), "efficiencies", "Efficiencies, w
 try:
     checked = validate_result(result)
 except biascal.InputError as error:
-    chapter.say("{reason}", reason=str(error))
+    show.say("{reason}", reason=str(error))
 else:
-    chapter.table(checked.validation, caption="Held-out controls.", digits=2)
-    chapter.figure(plots.before_and_after(checked.predictions), "held-out", "Members of controls.")
-    chapter.say("{findings}", findings=" ".join(checked.findings))
+    show.table(checked.validation, caption="Held-out controls.", digits=2)
+    show.figure(plots.before_and_after(checked.predictions), "Members of controls.")
+    show.say("{findings}", findings=" ".join(checked.findings))
 
 # %% [markdown]
 # ## The calibrated samples
@@ -97,11 +96,11 @@ else:
 # %%
 if len(result.samples):
     first = result.calibrated[result.calibrated["sample"] == result.samples["sample"][0]]
-    chapter.figure(plots.one_sample(first), "sample", "The abundant taxa of the first sample.")
-    chapter.figure(plots.measured_share(result.samples), "share", "Each sample's measured share.")
+    show.figure(plots.one_sample(first), "The abundant taxa of the first sample.")
+    show.figure(plots.measured_share(result.samples), "Each sample's measured share.")
 
 # %%
 if output:
     with results_folder(str(output), "calibrate", options, options.values()) as folder:
         write_plate(result, folder)
-    chapter.say("The tables and `report.html` are in {folder}.", folder=str(output))
+    show.say("The tables and `report.html` are in {folder}.", folder=str(output))

@@ -44,20 +44,19 @@ from biascal.io.load import Reading
 from biascal.io.results import results_folder
 from biascal.plots import comparison as plots
 from biascal.protocols.reading import example_comparison
-from biascal.report.chapter import Chapter
+from biascal.report import show
 from biascal.report.comparison import write_comparison
 
-chapter = Chapter("compare")
 names = [*signature(biascal.compare).parameters, *Reading.__annotations__]
 options = {name: globals()[name] for name in names if name != "reading"}
 if counts is None and samples is None:
     options |= example_comparison(formula, test, harmonise)
-    chapter.say("**These data are simulated.** Set `counts` to use your own.")
+    show.say("**These data are simulated.** Set `counts` to use your own.")
 if options["counts"] is None or options["formula"] is None:
     raise biascal.InputError("Set `counts`, `samples` and `formula`, or none, for the example.")
 result = biascal.compare(**options)
 for line in (*result.summary().splitlines()[:2], *result.notices):
-    chapter.say("{line}", line=line)
+    show.say("{line}", line=line)
 
 # %% [markdown]
 # ## How large is the bias?
@@ -66,9 +65,9 @@ for line in (*result.summary().splitlines()[:2], *result.notices):
 # differ, not which is right. The typical fold is the geometric standard deviation over taxa.
 
 # %%
-chapter.table(result.effects, digits=2)
+show.table(result.effects, digits=2)
 if result.effects.taxa.head(4).any():
-    chapter.figure(plots.coefficients(result), "bias", "The most clearly biased taxa.")
+    show.figure(plots.coefficients(result), "The most clearly biased taxa.")
 
 # %% [markdown]
 # ## Could it be chance?
@@ -78,18 +77,18 @@ if result.effects.taxa.head(4).any():
 
 # %%
 if result.tests.empty:
-    chapter.say("Set `test` to a term of the formula.")
+    show.say("Set `test` to a term of the formula.")
 else:
-    chapter.table(result.tests[["term", "p_value", "taxa_found", "unit", "method"]], digits=2)
+    show.table(result.tests[["term", "p_value", "taxa_found", "unit", "method"]], digits=2)
 
 # %% [markdown]
 # ## What does it account for?
 
 # %%
 if len(result.variance_shares) > 1 and nominal is None:
-    chapter.figure(plots.variance_shares(result), "shares", "Terms take their shares in order.")
-    chapter.figure(plots.ordination(result), "ordination", "The bias was fitted to these samples.")
-chapter.figure(plots.residuals(result), "residuals", "Residuals should lie evenly about 0.")
+    show.figure(plots.variance_shares(result), "Terms take their shares in order.")
+    show.figure(plots.ordination(result), "The bias was fitted to these samples.")
+show.figure(plots.residuals(result), "Residuals should lie evenly about 0.")
 
 # %% [markdown]
 # ## Does removing it help?
@@ -98,15 +97,15 @@ chapter.figure(plots.residuals(result), "residuals", "Residuals should lie evenl
 
 # %%
 if result.harmonised is None:
-    chapter.say("Set `harmonise` to a column of the formula.")
+    show.say("Set `harmonise` to a column of the formula.")
 else:
     for line in result.harmonised.summary():
-        chapter.say("{line}", line=line)
+        show.say("{line}", line=line)
     if len(held_out := result.harmonised.held_out):
-        chapter.figure(plots.held_out(held_out), "held-out", "Points below the line came closer.")
+        show.figure(plots.held_out(held_out), "Points below the line came closer.")
 
 # %%
 if output:
     with results_folder(str(output), "compare", options, options.values()) as folder:
         write_comparison(result, folder)
-    chapter.say("The tables and `report.html` are in {folder}.", folder=str(output))
+    show.say("The tables and `report.html` are in {folder}.", folder=str(output))

@@ -6,11 +6,12 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from biascal.book.assemble import Book, claims_table
-from biascal.book.chapters import chapter_scripts
+from biascal.book.assemble import Book
+from biascal.book.catalogue import chapter_scripts
+from biascal.book.claims import Claim
+from biascal.book.ledger import claims_table
 from biascal.book.render import write_html, write_pdf
 from biascal.errors import FitError
-from biascal.report.claims import Claim
 from biascal.report.markdown import sentence
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biascal.book.chapters import chapter_scripts
+from biascal.book.catalogue import chapter_scripts
 from biascal.book.simulation.mock_study import simulate_mixtures
 from biascal.cli import main
 from biascal.report.execute import Execution

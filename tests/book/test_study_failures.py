@@ -30,9 +30,9 @@ pathlib.Path({note!r}).with_suffix(".new").rename({note!r})
 LAUNCHER = """\
 import pathlib, signal, sys
 from biascal.cli import main
-from biascal.book import chapters
+from biascal.book import catalogue
 signal.signal(signal.SIGINT, signal.default_int_handler)
-chapters.bundled = lambda _: pathlib.Path("chapters").absolute()
+catalogue.bundled = lambda _: pathlib.Path("chapters").absolute()
 sys.exit(main(["study", "--example", "--chapters", "1", "--no-report", "-o", "out"]))
 """
 
@@ -43,7 +43,7 @@ def lab(tmp_path, monkeypatch):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/claims.csv").write_text("earlier")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("biascal.book.chapters.bundled", lambda _: tmp_path / "chapters")
+    monkeypatch.setattr("biascal.book.catalogue.bundled", lambda _: tmp_path / "chapters")
     return tmp_path
 
 

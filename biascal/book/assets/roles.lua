@@ -3,11 +3,24 @@ local function wrapped(opening, blocks)
   return { pandoc.RawBlock("typst", opening .. "["), pandoc.Div(blocks), pandoc.RawBlock("typst", "]") }
 end
 
+local function raw(text)
+  return pandoc.RawBlock("typst", text)
+end
+
 function Div(div)
-  local class = div.classes[1]
-  if class ~= "cell" and class ~= "claims" then
-    return wrapped("#(role." .. class .. ")", div.content)
+  local class, label = div.classes[1], div.identifier
+  local blocks
+  if class == "cell" or class == "table" then
+    return nil
+  elseif class == "equation" then
+    blocks = { raw("#numbered(["), div.content[1], raw("], ["), div.content[2], raw("])") }
+  else
+    blocks = wrapped("#(role." .. class .. ")", div.content)
   end
+  if label ~= "" then
+    table.insert(blocks, raw("<" .. label .. ">"))
+  end
+  return blocks
 end
 
 -- A figure stays on the page of its caption.

@@ -11,7 +11,7 @@ def add_parser(choices: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from biascal.book.chapters import copy_notebooks
+    from biascal.book.catalogue import copy_notebooks
 
     for name, copied in copy_notebooks(args.folder).items():
         print(f"copied  {name}" if copied else f"kept    {name} (already in {args.folder})")

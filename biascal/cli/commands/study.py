@@ -23,6 +23,7 @@ def add_parser(choices: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from biascal.book.ledger import tally
     from biascal.book.study import study
 
     claims = study(
@@ -35,8 +36,8 @@ def run(args: argparse.Namespace) -> None:
         scheduler=args.scheduler,
         report=not args.no_report,
     )
-    if len(claims):
-        print(f"{claims.agrees.sum()} of {len(claims)} published figures agree.")
+    for group, outcomes in tally(claims).iterrows():
+        print(f"{group}:", ", ".join(f"{n} {outcome}" for outcome, n in outcomes.items() if n))
     print(f"Results are in {Path(args.output, '' if args.no_report else 'report.html')}")
 
 

@@ -26,7 +26,7 @@ def chapter_scripts(numbers: Iterable[int] | None = None) -> list[Path]:
     wanted = known if numbers is None else set(numbers)
     if not wanted or wanted - known:
         raise InputError(
-            f"--chapters takes numbers from 1 to {max(known)}; "
+            f"--chapters takes numbers from {min(known)} to {max(known)}; "
             f"got {listing(sorted(wanted - known)) or 'none'}."
         )
     return [script for script in scripts if chapter_number(script) in wanted]
