@@ -23,7 +23,7 @@ def public_files(*names: str) -> list[Path]:
     for name in names:
         try:
             paths.append(_find(name, pins[name]["url"], pins[name]["sha256"]))
-        except OSError:  # includes every error of `requests`
+        except ConnectionError:
             unreachable.append(f"  {name}  {pins[name]['url']}")
     if unreachable:
         raise InputError(
@@ -47,9 +47,18 @@ def _find(name: str, url: str, pinned: str) -> Path:
     # Its warning about widgets and its notes hold paths, which notebooks must not show.
     with warnings.catch_warnings(action="ignore"):
         import pooch
+        from requests import RequestException
     pooch.get_logger().setLevel("WARNING")
+    cache = pooch.os_cache("biascal")
     try:
-        return Path(pooch.retrieve(url, pinned, fname=name, path=pooch.os_cache("biascal")))
+        return Path(pooch.retrieve(url, pinned, fname=name, path=cache))
+    except RequestException as error:
+        raise ConnectionError(url) from error
+    except OSError as error:
+        raise InputError(
+            f"The cache folder {cache} cannot be written ({error.strerror or 'no permission'}). "
+            "Make it writable, or set BIASCAL_DATA to a folder that holds the public files."
+        ) from None
     except ValueError:
         raise InputError(
             f"{url} does not have the pinned hash {pinned}; it was not kept."

@@ -42,7 +42,7 @@ class Execution:
     def run(self, on_cell: Callable[[], object] = lambda: None) -> NotebookNode:
         """Execute in `folder`, calling `on_cell` after each code cell."""
         notebook = unexecuted(self.path)
-        with tempfile.TemporaryDirectory(prefix="biascal-") as sockets:
+        with tempfile.TemporaryDirectory(prefix="biascal-", dir=_socket_parent()) as sockets:
             try:
                 executed = papermill.execute_notebook(
                     notebook,
@@ -97,6 +97,12 @@ class Execution:
 def unexecuted(path: Path) -> NotebookNode:
     """A `py:percent` file as a notebook with no outputs."""
     return _portable(jupytext.read(path), {})
+
+
+def _socket_parent() -> str:
+    """The whole path of a Unix socket must fit in about 100 bytes, which some TMPDIRs exceed."""
+    usual = tempfile.gettempdir()
+    return "/tmp" if _POSIX and len(os.fsencode(usual)) > 70 else usual
 
 
 def _environment(scratch: Path) -> dict[str, str]:

@@ -132,3 +132,10 @@ def test_bad_requests(lab, capsys, flags, message):
         write_chapter(lab, number, "")
     assert main(["study", *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_temporary_folder_too_long_for_a_socket(lab):
+    write_chapter(lab, 1, "")
+    (long := lab / ("long" * 40)).mkdir()
+    done = subprocess.run([sys.executable, "-c", LAUNCHER], env=os.environ | {"TMPDIR": str(long)})
+    assert done.returncode == 0 and (lab / "out/executed/01_stand_in.ipynb").is_file()

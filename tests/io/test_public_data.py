@@ -65,3 +65,10 @@ def test_missing_data_stop_the_study_before_it_starts(served, tmp_path, monkeypa
     assert message.count("biascal:") == 1 and "BIASCAL_DATA" in message
     assert all(f"{name}  {public.sources()[name]['url']}" in message for name in BROOKS_FILES)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_unwritable_cache_is_not_called_a_failed_download(served, tmp_path):
+    (served / BROOKS_FILES[0]).write_bytes(CONTENT)
+    (tmp_path / "cache").write_text("a file where the folder should be")
+    with pytest.raises(InputError, match=r"cache folder .*cache cannot be written"):
+        public.public_file(BROOKS_FILES[0])
