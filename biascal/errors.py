@@ -1,14 +1,42 @@
-"""The two ways a run can fail, and help in wording them."""
+"""The two ways a run can fail, and help in wording messages."""
 
+import re
 from collections.abc import Iterable
-from numbers import Integral, Real
+from contextvars import ContextVar
+
+on_command_line = ContextVar("on_command_line", default=False)
+_FLAG = re.compile(
+    r"(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?:[ =]([A-Z]+(?:[,=][A-Z]+)*|\d+(?:\.\d+)?)\b|=([\w-]+))?"
+)
 
 
-class InputError(ValueError):
+def worded(message: str) -> str:
+    """A message in the words of the interface in use: flags, or else keyword arguments.
+
+    Every message is written with flags. Errors pass through here when they are shown, and a
+    result passes its notices through.
+
+    >>> worded("Give --name-map FILE, --decimal=comma or --spike-in; '--x' is a sample.")
+    'Give name_map=FILE, decimal="comma" or `spike_in`; \\'--x\\' is a sample.'
+    """
+
+    def keyword(match: re.Match[str]) -> str:
+        name, value = match[1].replace("-", "_"), match[2] or (match[3] and f'"{match[3]}"')
+        return f"{name}={value}" if value else f"`{name}`"
+
+    return message if on_command_line.get() else _FLAG.sub(keyword, message)
+
+
+class _Worded(Exception):
+    def __str__(self) -> str:
+        return worded(super().__str__())
+
+
+class InputError(_Worded, ValueError):
     """Bad input or usage. The message names the place, the cause and the remedy."""
 
 
-class FitError(RuntimeError):
+class FitError(_Worded, RuntimeError):
     """A model could not be fitted to valid input."""
 
 
@@ -21,22 +49,3 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + rest
-
-
-def check_level(level: float) -> None:
-    """Refuse a confidence level outside (0, 1)."""
-    if not (isinstance(level, Real) and 0 < level < 1):  # also rejects NaN
-        raise InputError(f"--level must lie between 0 and 1, such as 0.95; got {level}.")
-
-
-def check_seed(seed: object) -> None:
-    """Refuse a seed that would not fix the results."""
-    if not (isinstance(seed, Integral) and int(seed) >= 0):
-        raise InputError(f"`seed` must be a whole number, zero or more; got {seed!r}.")
-
-
-def check_sizes(**sizes: object) -> None:
-    """Refuse a number of draws, folds or reads that is not a whole number above zero."""
-    for name, size in sizes.items():
-        if not (isinstance(size, int) and size > 0):
-            raise InputError(f"`{name}` must be a whole number, 1 or more; got {size!r}.")

@@ -27,10 +27,10 @@ from biascal.book.chapter import Chapter
 from biascal.book.checks import contaminated, one_control
 from biascal.book.figures.bounds import drift_figure, stages_figure
 from biascal.bounds.radius import EXACT_TAXA, drift_bound, l1_radius
-from biascal.errors import check_level, check_sizes
 from biascal.models.manuscript.contaminated import contaminated_bounds
 from biascal.models.manuscript.likelihood import Parameters, expected_shares
 from biascal.models.manuscript.one_control import one_control_bounds
+from biascal.options import check_level, check_sizes
 from biascal.simplex import closure, l1_distance, perturb
 
 check_level(level)

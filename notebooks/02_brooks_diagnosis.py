@@ -27,8 +27,8 @@ from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.diagnosis import FAILURE_CLASSES, failure_classes, pair_errors, stray_reads
 from biascal.book.figures.diagnosis import agreement_figure, excess_figure, failure_figure
 from biascal.bounds.radius import l1_radius
-from biascal.errors import check_level
 from biascal.models.manuscript.one_control import calibrators, fit_one_control
+from biascal.options import check_level
 from biascal.plate.scores import score, wilson_interval
 from biascal.simplex import closure, l1_distance
 

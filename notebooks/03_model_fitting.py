@@ -29,9 +29,9 @@ from biascal.book.chapter import Chapter
 from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.figures.fits import efficiency_figure, residual_figure
 from biascal.book.grouped import study_folds
-from biascal.errors import check_level, check_sizes
 from biascal.models.manuscript.contaminated import fit_contamination, fit_dm
 from biascal.models.manuscript.likelihood import expected_shares, variance_inflation
+from biascal.options import check_level, check_sizes
 
 check_level(level)
 check_sizes(n_folds=n_folds)

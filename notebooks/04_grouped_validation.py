@@ -31,7 +31,7 @@ from biascal.book import grouped
 from biascal.book.chapter import Chapter
 from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.figures.held_out import intervals_figure, trade_off_figure
-from biascal.errors import check_level, check_sizes
+from biascal.options import check_level, check_sizes
 from biascal.plate.scores import contained, covered, score
 
 check_level(level)

@@ -32,8 +32,8 @@ from biascal.book.figures.coverage import coverage_figure
 from biascal.book.grouped import study_folds
 from biascal.book.simulation.coverage import equal_mixtures, known_coverage, refit_coverage
 from biascal.book.simulation.scenarios import scenario_coverage
-from biascal.errors import check_level, check_sizes
 from biascal.models.manuscript.contaminated import fit_dm
+from biascal.options import check_level, check_sizes
 from biascal.plate.scores import wilson_interval
 
 check_level(level)

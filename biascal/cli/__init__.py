@@ -10,7 +10,7 @@ from importlib import import_module
 from biascal import __doc__ as summary
 from biascal import __version__
 from biascal.cli import commands
-from biascal.errors import FitError, InputError
+from biascal.errors import FitError, InputError, on_command_line
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    token = on_command_line.set(True)
     try:
         import_module(f"{commands.__name__}.{args.command}").run(args)
     except InputError as error:
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error}. Check the path, its permissions and the free disk space.", 2)
     except KeyboardInterrupt:
         return _fail("interrupted; earlier results are unchanged.", 130)
+    finally:
+        on_command_line.reset(token)
     return 0
 
 

@@ -6,6 +6,51 @@ from collections.abc import Iterable
 from typing import Any
 
 from biascal.defaults import LEVEL, SEED
+from biascal.options import declared, only
+
+_ABSENT = object()
+
+
+def add_options(parser: argparse.ArgumentParser, options: Any, title: str = "options") -> None:
+    """Add a flag for each option of a `TypedDict` that the parser does not have yet."""
+    group = parser.add_argument_group(title)
+    for name, option in declared(options).items():
+        if parser.get_default(name) is _ABSENT:
+            continue
+        how: dict[str, Any] = {"action": "store_true"}
+        if option.metavar or option.choices:
+            action = _Gather if option.repeat else _Once
+            how = {"action": action, "metavar": option.metavar, "choices": option.choices}
+        usual = "; may repeat" if option.repeat else f" ({option.default})" * bool(option.default)
+        words = (option.help + usual).replace("%", "%%")
+        group.add_argument(f"--{name.replace('_', '-')}", default=_ABSENT, help=words, **how)
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    """Add -o and --no-report, the arguments of a result's `save`."""
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", default="results", metavar="DIR", help="folder for results (%(default)s)")
+    add("--no-report", action="store_true", help="write tables only")
+
+
+def flags_given(args: argparse.Namespace, options: Any) -> dict[str, Any]:
+    """The flags of `add_options` that were given, as keyword arguments."""
+    return {
+        name: value for name, value in only(options, vars(args)).items() if value is not _ABSENT
+    }
+
+
+class _Gather(argparse.Action):
+    def __call__(self, _: Any, args: argparse.Namespace, value: Any, flag: Any = None) -> None:
+        earlier = getattr(args, self.dest)
+        setattr(args, self.dest, [value] if earlier is _ABSENT else [*earlier, value])
+
+
+class _Once(argparse.Action):
+    def __call__(self, _: Any, args: argparse.Namespace, value: Any, flag: Any = None) -> None:
+        if getattr(args, self.dest) not in (_ABSENT, value):
+            raise argparse.ArgumentError(self, "takes one value, and was given two")
+        setattr(args, self.dest, value)
 
 
 def add_common(parser: argparse.ArgumentParser) -> None:

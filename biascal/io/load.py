@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,7 @@ from biascal.io.sheet import (
 )
 from biascal.io.source import Source
 from biascal.io.taxonomy import open_taxonomy, with_taxonomy
+from biascal.options import Reading
 
 __all__ = [
     "Reading",
@@ -49,18 +50,6 @@ __all__ = [
     "sheet_column",
     "sheet_numbers",
 ]
-
-
-class Reading(TypedDict, total=False):
-    """How the counts are to be read."""
-
-    taxonomy: Source | None
-    rank: str | None
-    exclude: Sequence[str] | None
-    name_map: Source | None
-    orientation: str | None
-    table: str | None
-    decimal: str | None
 
 
 def load_experiment(

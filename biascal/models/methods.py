@@ -142,7 +142,7 @@ def fit_method(
 def _fit_manuscript(plate: Plate, method: str, rng: np.random.Generator) -> ManuscriptFit:
     columns = np.flatnonzero(plate.nominal.any(axis=0))
     batch_row, batch = plate.batch_rows()
-    controls = Controls(plate.controls.reads[:, columns], plate.nominal[:, columns], batch)
+    controls = Controls.of_mocks(plate.controls.reads[:, columns], plate.nominal[:, columns], batch)
     if method == "one-control":
         return ManuscriptFit(columns, batch_row, fit_one_control(controls))
     if method == "dm-envelope":

@@ -50,7 +50,7 @@ def composition_folds(plate: Plate, method: str) -> Array:
         members = plate.nominal.any(axis=0)
         reads, nominal = plate.controls.reads[:, members], plate.nominal[:, members]
         held = ~np.isin(
-            groups, groups[calibrators(Controls(reads, nominal, plate.batch_rows()[1]))]
+            groups, groups[calibrators(Controls.of_mocks(reads, nominal, plate.batch_rows()[1]))]
         )
     folds = np.full(len(groups), ALWAYS_TRAINS)
     folds[held] = balanced_folds(groups[held, None], MOST_FOLDS)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from biascal.defaults import LEVEL, METHODS, SEED, STANDARD_ERROR
-from biascal.errors import InputError, check_level, check_seed, listing
+from biascal.errors import InputError, listing
 from biascal.experiment import Experiment
 from biascal.io.calibration_file import SavedCalibration
 from biascal.io.labels import as_names, find_samples, locate
@@ -18,6 +18,7 @@ from biascal.io.load import Reading, Source, load_experiment, sheet_numbers
 from biascal.models.default.fit import Plate
 from biascal.models.default.libraries import NEW_BATCH, libraries
 from biascal.models.methods import Fitted, Settings
+from biascal.options import Running, check_level, only, resolve
 
 MOST_MEMBERS = 1000  # their covariance is dense
 
@@ -89,7 +90,7 @@ def read_plate(counts: Source, options: PlateOptions) -> PlateInput:
         saved = SavedCalibration.load(saved)
     elif not isinstance(saved, SavedCalibration | None):
         raise InputError("`calibration` takes a path, or an earlier result's `.calibration`.")
-    check_seed(options.get("seed", SEED))
+    resolve(Running, only(Running, options))
     settings, options = _settings(options, saved), options.copy()
     if saved and options.get("samples") is not None:
         options["batch"] = options.get("batch") or saved.batch_column

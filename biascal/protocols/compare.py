@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from biascal.defaults import DRAWS, LEVEL, PERMUTATIONS, SEED
-from biascal.errors import FitError, InputError, check_level, listing
+from biascal.errors import FitError, InputError, listing
 from biascal.io.labels import as_names
 from biascal.io.load import Reading, Source, load_experiment
+from biascal.options import check_level
 from biascal.parallel import workers
 from biascal.protocols.comparison import INTERVALS, Comparison, Estimates, Harmonised
 from biascal.protocols.reading import Prepared, prepare

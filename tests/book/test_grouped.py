@@ -21,7 +21,7 @@ def rng(seed=0):
 
 
 def one_batch(counts, nominal):
-    return Controls(np.array(counts, float), np.array(nominal), np.zeros(len(counts), int))
+    return Controls.of_mocks(np.array(counts, float), np.array(nominal), np.zeros(len(counts), int))
 
 
 def test_brooks_folds_are_the_reference_folds(public, shared):
@@ -51,7 +51,9 @@ def test_predictions_never_see_the_held_out_truth():
     folds = study_folds(controls, 3)
     wrong = np.where((folds == 0)[:, None], np.roll(controls.nominal, 1, axis=1), controls.nominal)
     honest, misled = (
-        validate_grouped(Controls(controls.counts, nominal, controls.batch), folds, 3, 0.95, rng())
+        validate_grouped(
+            Controls.of_mocks(controls.counts, nominal, controls.batch), folds, 3, 0.95, rng()
+        )
         for nominal in (controls.nominal, wrong)
     )
     rows = folds[honest.held] == 0

@@ -72,11 +72,11 @@ def test_bad_counts(saved, content, message):
         ({"nominal": "sample,x,y\nmock,50,50\ngut,50,40"}, "control 'gut': sums to 90"),
         ({"nominal": "sample,x,y\nmock,50.5,30"}, "sums to 80.5"),
         ({"nominal": "sample,x,y\nmock,20%,20%"}, "sums to 40"),
-        ({"nominal": "sample,x,y\nmock,1,1\ngut,0,0"}, "'gut': has no member.*--blanks"),
+        ({"nominal": "sample,x,y\nmock,1,1\ngut,0,0"}, "'gut': has no member.*blanks"),
         ({"nominal": "sample,x,y\nmock,1.5,-0.5"}, "is negative"),
         ({"nominal": "sample,x,y\nmock,3,\ngut,1,1"}, "value of 'y' is missing"),
         ({"nominal": "sample,x,y\nmock,1,1\nmock,1,2"}, "duplicate sample id"),
-        ({"nominal": "taxon,value\nx,1\ny,1"}, "--controls ID,ID.*mocks: mock"),
+        ({"nominal": "taxon,value\nx,1\ny,1"}, "controls=ID,ID.*mocks: mock"),
         ({"nominal": "taxon,DNA,16S\nx,50,40\ny,50,60", "controls": ["mock"]}, "'DNA', '16S'"),
         ({"nominal": "taxon,a,b\nx,5,4\ny,5,6", "controls": ["mock"]}, "Keep only the composition"),
         ({"samples": "id,Run\nmock,1\ngut,1.0", "batch": "Run"}, "only in a decimal point"),
@@ -84,10 +84,10 @@ def test_bad_counts(saved, content, message):
         ({"samples": "id,Run\nmock,1\ngut,2", "batch": TABLE["x"]}, "takes the name of"),
         ({"name_map": "member,feature\nb,y\n,x"}, "has no id in column 1"),
         ({"standard": "zymo-d6300", "controls": ["mock"]}, "'zymo-d6300-16s'"),
-        ({"standard": "zymo-d6300-16s", "controls": ["mokc"]}, "--controls: 'mokc'.*'mock'"),
+        ({"standard": "zymo-d6300-16s", "controls": ["mokc"]}, "`controls`: 'mokc'.*'mock'"),
         ({"standard": "zymo-d6300-16s", "nominal": "a,b\nc,1"}, "Give one"),
-        ({"controls": ["mock"]}, "Give --standard or --nominal"),
-        ({"batch": "Plate"}, "Give --samples"),
+        ({"controls": ["mock"]}, "Give `standard` or `nominal`"),
+        ({"batch": "Plate"}, "Give `samples`"),
         ({"samples": "id,Run\nmock,1\ngut,2", "batch": "Plate"}, "no column 'Plate'.*'Run'"),
         ({"samples": "id,Run\nmock,A\ngut,a", "batch": "Run"}, "differ only in letter case"),
         ({"samples": "id,Run\nmock,1", "batch": "Run"}, "no batch for 'gut'"),
@@ -95,8 +95,8 @@ def test_bad_counts(saved, content, message):
         ({"samples": "id,Run\na,1\nb,2"}, "no column holds the counts' sample ids"),
         ({"taxonomy": "id,Taxon\na,g__A"}, "none of the features"),
         ({"taxonomy": "id,Taxon\nx,g__A\nx,g__B"}, "duplicate feature id 'x'"),
-        ({"rank": "family"}, "Give --taxonomy"),
-        ({"rank": "clade"}, "--rank must be one of"),
+        ({"rank": "family"}, "Give `taxonomy`"),
+        ({"rank": "clade"}, "`rank` must be one of"),
         ({"exclude": ["z"]}, "no taxon 'z'"),
         ({"exclude": ["x", "y"]}, "leaves no taxon"),
     ],
@@ -163,7 +163,7 @@ def test_a_huge_sparse_table_is_read_and_summed_but_never_made_dense():
     table = Table(eye(50_000, 20_000) * 7, features, [f"s{at}" for at in range(20_000)])
     assert biascal.inspect(table).total == 140_000
     np.testing.assert_array_equal(load_experiment(table, rank="genus").counts.sum(), [70_000] * 2)
-    with pytest.raises(InputError, match="--rank genus"):
+    with pytest.raises(InputError, match="`rank` genus"):
         load_experiment(table)
 
 

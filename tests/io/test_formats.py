@@ -86,7 +86,7 @@ def test_r_write_table_gives_row_names_no_header(saved):
 
 def test_mothur_cut_offs_are_never_mixed(saved):
     path = saved("label\tGroup\tnumOtus\tOtu1\tOtu2\nunique\ta\t2\t5\t6\n0.03\ta\t1\t11\n")
-    with pytest.raises(InputError, match="--table"):
+    with pytest.raises(InputError, match="`table`"):
         read(path)
     assert read(path, table="0.03") == {"Otu1": {"a": 11}}
 
@@ -197,7 +197,7 @@ def test_qiime_table_taxonomy_and_metadata(saved, hdf5):
     )
     assert found.counts.to_dict() == GENERA
     assert found.batch.tolist() == ["1", "2"]
-    with pytest.raises(InputError, match="goes with --taxonomy"):
+    with pytest.raises(InputError, match="goes with `taxonomy`"):
         read(taxonomy)
 
 
@@ -292,7 +292,7 @@ def test_two_worksheets_of_counts_need_a_choice(tmp_path):
         May=[["sample", "f1", "f2"], ["a", 1, 2]],
         June=[["sample", "f1", "f2"], ["b", 3, 4]],
     )
-    with pytest.raises(InputError, match=r"'May', 'June'.*--table"):
+    with pytest.raises(InputError, match=r"'May', 'June'.*`table`"):
         read(path)
     assert read(path, table="june") == {"f1": {"b": 3}, "f2": {"b": 4}}
 

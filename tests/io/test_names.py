@@ -107,7 +107,7 @@ def test_a_renamed_species_leaves_its_old_genus_alone():
     ],
 )
 def test_doubt_stops_the_run(features, members, message):
-    with pytest.raises(InputError, match=rf"(?s){message}.*--name-map"):
+    with pytest.raises(InputError, match=rf"(?s){message}.*name_map"):
         load(features, members)
 
 

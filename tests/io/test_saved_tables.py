@@ -114,7 +114,7 @@ def test_whole_percentages_are_not_reads_even_after_an_exclusion(saved):
 @pytest.mark.parametrize("separator", ",\t")
 def test_an_ambiguous_mark_is_not_guessed(saved, separator):
     path = saved("sample,x,y\na,1.200,560\nb,12.345,2.500\n".replace(",", separator))
-    with pytest.raises(InputError, match=r"row 2 .*'1\.200' is ambiguous.*--decimal comma"):
+    with pytest.raises(InputError, match=r"row 2 .*'1\.200' is ambiguous.*`decimal` comma"):
         load_experiment(path)
     assert load_experiment(path, decimal="comma").counts["x"].tolist() == [1200, 12345]
     assert load_experiment(path, decimal="point").kind == "relative"
@@ -122,7 +122,7 @@ def test_an_ambiguous_mark_is_not_guessed(saved, separator):
 
 def test_orientation_is_settled_by_shared_ids_or_asked_for(saved):
     path = saved("id,a,b\nx,1,2\ny,3,4\nz,5,6\n")
-    with pytest.raises(InputError, match="--orientation"):
+    with pytest.raises(InputError, match="`orientation`"):
         load_experiment(path)
     for clue in [
         {"orientation": "samples-in-columns"},
@@ -150,7 +150,7 @@ def test_numbered_features_with_repeated_lineages(saved):
 
 def test_an_unknown_numeric_column_can_be_excluded(saved):
     path = saved("sample,x,y,Moisture\na,1,2,7.5\nb,3,4,9.1\n")
-    with pytest.raises(InputError, match=r"'Moisture'.*--exclude"):
+    with pytest.raises(InputError, match=r"'Moisture'.*`exclude`"):
         load_experiment(path)
     assert load_experiment(path, exclude=["Moisture"]).kind == "counts"
 

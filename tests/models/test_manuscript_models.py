@@ -43,26 +43,28 @@ def test_any_design_recovers_its_generator(taxa, batches, seed):
 @given(st.permutations(range(6)))
 def test_the_order_of_taxa_does_not_matter(order):
     controls, _ = mixtures()
-    shuffled = Controls(controls.counts[:, order], controls.nominal[:, order], controls.batch)
+    shuffled = Controls.of_mocks(
+        controls.counts[:, order], controls.nominal[:, order], controls.batch
+    )
     np.testing.assert_allclose(fit_dm(shuffled).efficiency, fit_dm(controls).efficiency[:, order])
 
 
 def test_clean_counts_put_the_fit_at_a_bound():
     controls, _ = mixtures()
-    exact = Controls(np.round(6000 * controls.nominal), controls.nominal, controls.batch)
+    exact = Controls.of_mocks(np.round(6000 * controls.nominal), controls.nominal, controls.batch)
     assert fit_dm(exact).at_bound
 
 
 def test_one_composition_cannot_separate_contamination_from_efficiency():
     counts = np.random.default_rng(0).multinomial(5000, [0.2, 0.3, 0.5], 6)
-    fit = fit_dm(Controls(counts, np.full((6, 3), 1 / 3), np.zeros(6, int)))
+    fit = fit_dm(Controls.of_mocks(counts, np.full((6, 3), 1 / 3), np.zeros(6, int)))
     assert (fit.rank, fit.full_rank) == (2, 5)
 
 
 @pytest.mark.parametrize("fit", [fit_dm, fit_one_control])
 def test_taxa_that_never_meet_are_refused(fit):
     with pytest.raises(InputError, match="every taxon"):
-        fit(Controls(100 * np.eye(3), np.eye(3), np.zeros(3, int)))
+        fit(Controls.of_mocks(100 * np.eye(3), np.eye(3), np.zeros(3, int)))
 
 
 def test_draws_have_the_dirichlet_multinomial_variance():
@@ -103,7 +105,7 @@ def test_a_sample_without_reads_could_be_anything(fit):
 
 
 def test_one_control_estimate_by_hand():
-    control = Controls(np.array([[9.5, 39.5]]), np.array([[0.5, 0.5]]), np.zeros(1, int))
+    control = Controls.of_mocks(np.array([[9.5, 39.5]]), np.array([[0.5, 0.5]]), np.zeros(1, int))
     fit = fit_one_control(control)
     np.testing.assert_allclose(fit.efficiency, [[0.5, 2]])
     estimate = fit.predict(np.array([[29.5, 39.5]]), control.batch, 0.95).estimate

@@ -205,7 +205,7 @@ def test_ids_in_flags_may_differ_in_case(plate):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"seed": None}, {"seed": -1}, {"level": "0.9"}, {"calibration": 1}]
+    "bad", [{"seed": None}, {"seed": -1}, {"level": "high"}, {"calibration": 1}]
 )
 def test_bad_arguments_are_input_errors(plate, bad):
     with pytest.raises(InputError, match=next(iter(bad))):

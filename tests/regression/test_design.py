@@ -35,7 +35,7 @@ def test_names_are_rs(formula, names):
 def test_no_code_is_run(factor, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for formula in (f"0 + S + {factor}", f"0 + S + (1 | {factor})"):
-        with pytest.raises(InputError, match="--formula"):
+        with pytest.raises(InputError, match="`formula`"):
             parse(formula)
     assert not list(tmp_path.iterdir())
 

@@ -102,7 +102,9 @@ def load_mixtures(
         notes.append(f"Left out for lack of a nominal composition or of reads: {listing(unused)}.")
 
     codes, batches = pd.factorize(experiment.batch[ids], sort=True)
-    controls = Controls(reads.loc[ids, taxa].to_numpy(), known.loc[ids, taxa].to_numpy(), codes)
+    controls = Controls.of_mocks(
+        reads.loc[ids, taxa].to_numpy(), known.loc[ids, taxa].to_numpy(), codes
+    )
     if len(lacking := batches.delete(codes[(controls.nominal > 0).all(axis=1)])):
         raise InputError(
             f"Each batch needs a mixture of all {len(taxa)} taxa as its calibrator, and there is "

@@ -31,4 +31,4 @@ def simulate_mixtures(
     )
     depth = rng.lognormal(np.log(15_000), 0.3, len(batch))
     counts = draw_counts(expected_shares(truth, nominal, batch), depth, concentration, rng)
-    return Controls(counts.astype(float), nominal, batch), truth
+    return Controls.of_mocks(counts.astype(float), nominal, batch), truth
