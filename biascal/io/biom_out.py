@@ -1,17 +1,65 @@
-"""Writing BIOM."""
+"""Writing BIOM 2.1, so that QIIME 2, biom-format and R's phyloseq all read it."""
 
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+
+_BETWEEN_RANKS = re.compile(r"\s*(?:[;|]|,(?=[a-z]:))\s*")
 
 
 def write_biom(table: pd.DataFrame, path: str | Path) -> None:
-    """Write samples (rows) by taxa as BIOM 2.1. BIOM has no missing value, so NaN becomes 0."""
-    import biom
-    import h5py
-    from scipy.sparse import csr_matrix
+    """Write samples (rows) by taxa. BIOM has no missing value, so NaN becomes 0."""
+    write_sparse_biom(csr_array(table.to_numpy(dtype=float)), table.index, table.columns, path)
 
-    values = csr_matrix(table.fillna(0).to_numpy(dtype=float)).T
-    taxa, samples = list(map(str, table.columns)), list(map(str, table.index))
+
+def write_sparse_biom(
+    table: csr_array,
+    samples: Iterable[str],
+    features: Iterable[str],
+    path: str | Path,
+    lineages: Sequence[str] | None = None,
+) -> None:
+    """Write samples by features, with each lineage (or else each id) as a `taxonomy` list.
+
+    NaN becomes 0. The same table always gives the same bytes.
+    """
+    import h5py
+
+    samples, features = list(map(str, samples)), list(map(str, features))
+    cells = table.tocoo()
+    stored = np.nan_to_num(cells.data) != 0
+    # R gives a sample with no stored cell two of its neighbours' values, so it gets a stored zero.
+    empty = np.setdiff1d(np.arange(len(samples)), cells.row[stored])
+    place = np.r_[cells.row[stored], empty], np.r_[cells.col[stored], 0 * empty]
+    table = csr_array((np.r_[cells.data[stored], 0.0 * empty], place), table.shape)
+    ranks = [_BETWEEN_RANKS.split(text.strip(" ;")) for text in lineages or features]
+    width, text = max(map(len, ranks)), h5py.string_dtype()
     with h5py.File(path, "w") as file:
-        biom.Table(values, taxa, samples, type="Taxon table").to_hdf5(file, "biascal")
+        file.attrs.update(
+            {
+                "id": "No Table ID",
+                "type": "OTU table",
+                "format-url": "http://biom-format.org",
+                "format-version": (2, 1),
+                "generated-by": "biascal",
+                "creation-date": "1970-01-01T00:00:00",
+                "shape": (len(features), len(samples)),
+                "nnz": table.nnz,
+            }
+        )
+        for axis, ids, matrix in (
+            ("sample", samples, table),
+            ("observation", features, table.tocsc()),
+        ):
+            group = file.create_group(axis)
+            group.create_group("metadata")
+            group.create_group("group-metadata")
+            group["ids"] = np.array(ids, text)
+            for part, kind in ("data", "f8"), ("indices", "i4"), ("indptr", "i4"):
+                group[f"matrix/{part}"] = getattr(matrix, part).astype(kind)
+        padded = [names + [""] * (width - len(names)) for names in ranks]
+        file["observation/metadata/taxonomy"] = np.array(padded, text)

@@ -1,32 +1,27 @@
 """The one way results reach the disk: whole or not at all, with names kept as text."""
 
-import hashlib
 import json
 import re
 import shutil
-import signal
+import sys
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
-from biascal.errors import InputError, listing
+from biascal.errors import InputError
+from biascal.io.publish import earlier_runs, publish, sha256
 
-RECORD = "run.json"
 _PACKAGES = ("biascal", "numpy", "scipy", "pandas", "matplotlib", "formulaic")
 # What a spreadsheet would evaluate. A plain number, such as mOTUs' taxon -1, is harmless.
 FORMULA_START = r"(?![+-]\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
-
-
-def sha256(path: Path) -> str:
-    """The hex digest of a file."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+_FORMULA = re.compile(FORMULA_START)
 
 
 def write_json(content: Any, path: Path) -> None:
@@ -52,8 +47,30 @@ def write_large_csv(parts: Iterable[pd.DataFrame], path: Path) -> None:
             table = _as_text(part)
             if number == 0:
                 file.write(table.head(0).to_csv(index=False, lineterminator="\n").encode())
-            rows = Table.from_pandas(table, preserve_index=False)
+            rows = Table.from_pandas(table, preserve_index=False, nthreads=1)
             csv.write_csv(rows, file, csv.WriteOptions(include_header=False))
+
+
+def write_wide_csv(
+    table: csr_array, rows: Iterable[str], columns: Iterable[str], path: Path, index: str = "sample"
+) -> None:
+    """Write a sparse table with its zeros, in time that follows the stored cells.
+
+    `rows` go into a first column called `index`. A stored NaN is an empty cell.
+    """
+    import pyarrow
+
+    table = table.sorted_indices()
+    numbers = pyarrow.array(table.data, from_pandas=True).cast("string").fill_null("")
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(",".join(map(_quoted, [index, *columns])) + "\n")
+        for name, start, end in zip(rows, table.indptr[:-1], table.indptr[1:], strict=True):
+            *gaps, last = (
+                np.diff(np.r_[-1, table.indices[start:end], table.shape[1]]) - 1
+            ).tolist()
+            cells = zip(gaps, numbers[start:end].to_pylist(), strict=True)
+            text = "".join([f"{',0' * gap},{number}" for gap, number in cells])
+            file.write(f"{_quoted(name)}{text}{',0' * last}\n")
 
 
 @contextmanager
@@ -62,101 +79,63 @@ def results_folder(
 ) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `output` only if the block succeeds.
 
-    Adds `run.json`, with the hash of each of `inputs` that is a file. Files that an earlier run
-    of the same command wrote, and this one does not, are removed so that none is stale.
+    Adds `run.json`, with the hash of each result and of each of `inputs` that is a file; give
+    the counts first. `io.publish` says what becomes of the files that were there.
+
+    Raises
+    ------
+    InputError
+        If a result would replace a file that biascal did not write.
     """
     output = Path(output).absolute()
     home = next(folder for folder in (output, *output.parents) if folder.exists())
     if not home.is_dir():
-        raise InputError(f"{home} is a file, so results cannot go there. Give -o a folder.")
+        raise InputError(f"{home} is a file, so results cannot go there. Choose a folder.")
+    earlier_runs(output)  # refuses another program's record before any work
     files = [Path(item) for item in inputs if isinstance(item, str | Path) and Path(item).is_file()]
+    record = {
+        "command": command,
+        "arguments": {name: _plain(value) for name, value in arguments.items()},
+        "seed": _plain(arguments.get("seed")),
+        "versions": {package: version(package) for package in _PACKAGES},
+        "inputs": {str(file): sha256(file) for file in files},
+    }
     scratch = Path(tempfile.mkdtemp(prefix=".biascal-", dir=home))
     try:
-        yield scratch
-        names = sorted(p.relative_to(scratch).as_posix() for p in scratch.rglob("*") if p.is_file())
-        record = {
-            "command": command,
-            "arguments": dict(arguments),
-            "seed": arguments.get("seed"),
-            "versions": {package: version(package) for package in _PACKAGES},
-            "inputs": {str(file): sha256(file) for file in files},
-            "outputs": names,
-        }
-        write_json(record, scratch / RECORD)
-        _publish(scratch, output, [*names, RECORD], _earlier_outputs(output, command), files)
+        (new := scratch / "new").mkdir()
+        yield new
+        if note := publish(new, output, record, files):
+            print(f"note: {note}", file=sys.stderr)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    def defuse(labels: Any) -> Any:
-        return labels.astype(object).map(_defuse, na_action="ignore")
+def _plain(value: Any) -> Any:
+    """As JSON can hold it. A table is named by its type, so that no data go into the record."""
 
+    def text(item: Any) -> Any:
+        if isinstance(item, np.generic):
+            return item.item()
+        return str(item) if isinstance(item, Path) else f"<{type(item).__name__}>"
+
+    return json.loads(json.dumps(value, default=text), parse_constant=str)
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     table = table.copy(deep=False)
     for position, dtype in enumerate(table.dtypes):
-        if dtype.kind in "fiu":
-            continue
-        column = table.iloc[:, position]
-        if isinstance(dtype, pd.CategoricalDtype):
-            labels = defuse(dtype.categories).to_numpy()
-            table.isetitem(
-                position, pd.api.extensions.take(labels, column.cat.codes, allow_fill=True)
-            )
-        else:
-            table.isetitem(position, defuse(column))
-    return table.set_axis(defuse(table.columns), axis="columns")
+        if dtype.kind not in "fiu":
+            codes, labels = pd.factorize(table.iloc[:, position])
+            places, texts = pd.factorize(pd.Index([_defuse(x) for x in labels.tolist()], dtype=str))
+            table.isetitem(position, pd.Categorical.from_codes(np.r_[places, -1][codes], texts))
+    return table.set_axis([_defuse(name) for name in table.columns], axis="columns")
 
 
-def _defuse(cell: Any) -> Any:
-    if pd.api.types.is_bool(cell):
-        return str(cell).lower()
-    return "'" + cell if isinstance(cell, str) and re.match(FORMULA_START, cell) else cell
+def _defuse(cell: Any) -> str:
+    if isinstance(cell, str):
+        return "'" + cell if _FORMULA.match(cell) else cell
+    return str(cell).lower() if pd.api.types.is_bool(cell) else str(cell)
 
 
-def _earlier_outputs(output: Path, command: str) -> list[str]:
-    try:
-        record = json.loads((output / RECORD).read_bytes())
-        names = record["outputs"] if record["command"] == command else []
-        return [name for name in names if output.resolve() in (output / name).resolve().parents]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
-
-
-def _publish(
-    scratch: Path, output: Path, names: list[str], earlier: list[str], inputs: list[Path]
-) -> None:
-    def is_input(name: str) -> bool:
-        return (output / name).exists() and any((output / name).samefile(file) for file in inputs)
-
-    clashes = [
-        name
-        for name in names
-        if (output / name).is_dir()
-        or (is_input(name) and sha256(output / name) != sha256(scratch / name))
-    ]
-    if clashes:
-        raise InputError(
-            f"Results would replace an input file or a folder in {output}: {listing(clashes)}. "
-            "Give -o another folder."
-        )
-    for name in names:
-        (output / name).parent.mkdir(parents=True, exist_ok=True)
-    with _uninterrupted():
-        for name in set(earlier) - set(names):
-            if not is_input(name):
-                (output / name).unlink(missing_ok=True)
-        for name in names:
-            (scratch / name).replace(output / name)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ignore Ctrl-C for the instant in which old and new results stand side by side."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in signal.Signals if in_main and n.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+def _quoted(cell: Any) -> str:
+    return '"' + _defuse(cell).replace('"', '""') + '"'

@@ -1,0 +1,90 @@
+"""Whole counts for the next tool, by the input's own features."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from biascal.experiment import Experiment
+from biascal.io.biom_out import write_sparse_biom
+from biascal.io.results import write_wide_csv
+from biascal.simplex import Array
+
+
+@dataclass(frozen=True)
+class FeatureCounts:
+    """Whole counts, samples by the input's features, with each feature's lineage."""
+
+    counts: csr_array
+    samples: pd.Index
+    features: pd.Index
+    lineages: list[str]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The counts as a dense table, samples by features."""
+        return pd.DataFrame(self.counts.toarray(), self.samples, self.features)
+
+    def write_biom(self, path: str | Path) -> None:
+        """Write BIOM 2.1, with each lineage as a `taxonomy` list."""
+        write_sparse_biom(self.counts, self.samples, self.features, path, self.lineages)
+
+    def write_csv(self, path: str | Path) -> None:
+        """Write a row for each sample and a column for each feature."""
+        write_wide_csv(self.counts, self.samples, self.features, Path(path))
+
+
+def feature_counts(
+    experiment: Experiment, samples: pd.Index, amounts: csr_array, totals: Array | None = None
+) -> FeatureCounts:
+    """Turn corrected `amounts` (`samples` by taxa, in any unit) into counts of features.
+
+    A taxon's amount is shared among its features as its reads were, so a zero stays zero. Each
+    sample sums to its entry of `totals`, rounded; by default to its reads. Excluded features are
+    left out.
+    """
+    rows, features = experiment.ids.get_indexer(samples), experiment.features
+    kept = np.flatnonzero(features.taxon >= 0)
+    reads, by_taxon = features.reads[rows][:, kept], experiment.reads[rows]
+    row = np.repeat(np.arange(len(rows)), np.diff(reads.indptr))
+    factor = csr_array(by_taxon.power(-1.0).multiply(amounts))
+    factor.sort_indices()
+    if reads.nnz:
+        reads.data = reads.data * factor[row, features.taxon[kept][reads.indices]]
+    counts = apportion(reads, by_taxon.sum(axis=1) if totals is None else totals)
+    return FeatureCounts(counts, samples, features.ids[kept], [features.lineages[k] for k in kept])
+
+
+def apportion(weights: csr_array, totals: Array) -> csr_array:
+    """Whole numbers in proportion to each row of `weights`, that sum to its rounded total.
+
+    Each is within one of its exact value: the largest remainders are rounded up.
+
+    >>> apportion(csr_array([[1.0, 0, 2, 4]]), np.array([10])).toarray().tolist()
+    [[1, 0, 3, 6]]
+    """
+    row = np.repeat(np.arange(len(totals)), np.diff(weights.indptr))
+    sums = np.bincount(row, weights.data, len(totals))
+    totals = np.rint(totals) * (sums > 0)
+    exact = weights.data * (totals / np.where(sums > 0, sums, 1))[row]
+    whole = np.floor(exact)
+    order = np.lexsort([whole - exact, row])
+    short = totals - np.bincount(row, whole, len(totals))
+    whole[order] += np.arange(len(row)) - weights.indptr[row] < short[row]
+    parts = whole.astype(np.int64), weights.indices.copy(), weights.indptr.copy()
+    counts = csr_array(parts, weights.shape)
+    counts.eliminate_zeros()
+    return counts
+
+
+def feature_offsets(
+    experiment: Experiment, batches: list[str], log_efficiency: Array
+) -> pd.DataFrame:
+    """Each batch's natural log efficiency for each feature, from that of batches by taxa."""
+    kept = experiment.features.taxon >= 0
+    index = pd.MultiIndex.from_product(
+        [batches, experiment.features.ids[kept]], names=["batch", "feature"]
+    )
+    logs = log_efficiency[:, experiment.features.taxon[kept]]
+    return pd.DataFrame({"log_efficiency": logs.ravel()}, index).reset_index()

@@ -1,0 +1,75 @@
+"""Whole counts by feature, and the BIOM files that other tools read."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+
+import biom
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_array
+
+from biascal.experiment import Experiment, Features
+from biascal.io.biom_out import write_biom, write_sparse_biom
+from biascal.io.counts_out import apportion, feature_counts, feature_offsets
+
+VALUES = np.array([[1, 0, 2, 0], [0, 0, 0, 0], [4, 5, 6, 0]])
+SAMPLES, FEATURES = ["001", "Δko 1", "a/b"], ["NA", "=x", "[é], b#", "1e5"]
+LINEAGES = ["k__Bacteria; p__Firmicutes; g__Bacillus;", "Unassigned", "d:Archaea,p:É", "A|B"]
+
+
+def test_apportioned_counts_keep_totals_and_zeros():
+    rng = np.random.default_rng(0)
+    weights = rng.lognormal(0, 3, (200, 30)) * (rng.random((200, 30)) < 0.3)
+    weights[:, 0], totals = 1, rng.integers(0, 10**6, 200)
+    counts = apportion(csr_array(weights), totals).toarray()
+    exact = weights / weights.sum(axis=1, keepdims=True) * totals[:, None]
+    assert (counts.sum(axis=1) == totals).all() and not counts[weights == 0].any()
+    assert np.abs(counts - exact).max() < 1
+
+
+def test_a_taxons_correction_reaches_each_of_its_features():
+    taxa = pd.DataFrame([[9, 9], [40, 60], [0, 10]], ["mock", "s", "t"], ["A", "B"])
+    reads = csr_array([[9.0, 9, 0, 0], [30, 60, 7, 10], [0, 10, 0, 0]])
+    features = Features(reads, pd.Index(["a1", "b", "x", "a2"]), list("ABXA"), np.r_[0, 1, -1, 0])
+    experiment = Experiment.from_frame(taxa, "counts", taxa[:0], taxa[[]], taxa["A"])
+    experiment = replace(experiment, features=features)
+    found = feature_counts(experiment, taxa.index[1:], csr_array([[0.8, 0.2], [0.5, 0.5]]))
+    assert found.to_frame().to_dict("list") == {"a1": [60, 0], "b": [20, 10], "a2": [20, 0]}
+    offsets = feature_offsets(experiment, ["p", "q"], np.array([[1, 2], [3, 4]]))
+    assert list(offsets.query("batch == 'q'").log_efficiency) == [3, 4, 3]
+
+
+def test_biom_format_reads_values_ids_and_lineages(tmp_path):
+    write_sparse_biom(csr_array(VALUES), SAMPLES, FEATURES, tmp_path / "t", LINEAGES)
+    table = biom.load_table(tmp_path / "t")
+    assert (list(table.ids()), list(table.ids("observation"))) == (SAMPLES, FEATURES)
+    assert (table.matrix_data.toarray().T == VALUES).all()
+    assert [each["taxonomy"] for each in table.metadata(axis="observation")] == [
+        ["k__Bacteria", "p__Firmicutes", "g__Bacillus"],
+        ["Unassigned"],
+        ["d:Archaea", "p:É"],
+        ["A", "B"],
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R, with phyloseq and rhdf5")
+def test_phyloseq_reads_them_too(tmp_path):
+    write_sparse_biom(csr_array(VALUES), SAMPLES, FEATURES, tmp_path / "ragged", LINEAGES)
+    write_biom(pd.DataFrame(VALUES, SAMPLES, FEATURES), tmp_path / "plain")
+    script = """if (!require("rhdf5") || !requireNamespace("phyloseq")) quit(status = 77)
+    for (name in c("ragged", "plain")) {
+      ps <- phyloseq::import_biom(name)
+      write.csv(data.frame(ps@otu_table@.Data, ps@tax_table@.Data, check.names = FALSE),
+                paste0(name, ".csv"))
+    }"""
+    (tmp_path / "read.R").write_text(script)
+    done = subprocess.run(["Rscript", "read.R"], cwd=tmp_path, capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip("needs phyloseq and rhdf5")
+    assert done.returncode == 0, done.stderr
+    for name, first in ("ragged", "k__Bacteria"), ("plain", "NA"):
+        read = pd.read_csv(tmp_path / f"{name}.csv", index_col=0, keep_default_na=False)
+        assert list(read.index) == FEATURES and read["Rank1"].iloc[0] == first
+        assert (read[SAMPLES].to_numpy().T == VALUES).all()
