@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from biascal.defaults import DRAWS, LEVEL
-from biascal.regression.permutation import shuffle_within
+from biascal.regression.relabelling import shuffle_within
 from biascal.simplex import Array, centre
 
 
