@@ -47,6 +47,7 @@ class Option:
         if value is None and self.default is None:
             return [] if self.repeat else None
         several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        several &= "bool" not in str(getattr(value, "dtype", ""))  # a mask is one value
         try:
             if self.repeat:
                 return [self._one(item) for item in (value if several else [value])]

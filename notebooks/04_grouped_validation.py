@@ -139,7 +139,7 @@ chapter.say("{converged} of {n} refits converged.", converged=converged, n=refit
 curve = []
 for tried in sorted({0.5, level, 0.999} | (set() if quick else {0.8, 0.99, 0.9999})):
     for method in grouped.METHODS:
-        made = grouped.predict_held_out(controls, result.fits, method, tried)
+        made = grouped.predict_held_out(controls, folds, result.fits, method, tried)
         curve.append({"method": method, "level": tried, **asdict(score(made, truth))})
 curve = pd.DataFrame(curve)
 chapter.keep(curve, "containment-by-level")

@@ -33,10 +33,13 @@ from biascal.book.datasets.plates import brooks, costea
 from biascal.book.figures.curves import curves
 from biascal.book.simulation.containment import score_designs
 from biascal.book.simulation.plates import PlateDesign
+from biascal.models.base import Settings
 from biascal.models.conformal import ConformalFit, conformity_scores
-from biascal.models.methods import Settings
+from biascal.models.libraries import libraries
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
-from biascal.plate.holdout import held_out, judge
+from biascal.plate.holdout import held_out
+from biascal.plate.reading import read_plate
+from biascal.plate.scores import judge
 from biascal.plots.plate import before_and_after
 from biascal.simplex import closure, l1_distance, perturb
 
@@ -44,8 +47,8 @@ chapter = Chapter("06", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
 splits, plates = (1, 2) if quick else (splits, plates)
 tables = brooks()
-given = biascal.calibrate(**tables).given
-plate, folds = given.plate, grouped_folds(given.plate.nominal)
+given = read_plate(tables["counts"], tables)
+plate, folds = given.controls, grouped_folds(given.controls.nominal)
 
 # %% [markdown]
 # ## The model
@@ -97,7 +100,7 @@ def scores(plate, folds, method="default", level=level):
 
 
 def metacal_errors(held):
-    counts, sheet = tables["counts"].loc[given.controls], tables["samples"].loc[given.controls]
+    counts, sheet = tables["counts"].loc[given.mock_ids], tables["samples"].loc[given.mock_ids]
     known = {"nominal": tables["nominal"].loc[counts.index[~held]], "model": "least-squares"}
     fit = biascal.compare(counts[~held], sheet[~held], "0 + Plate", draws=20, **known)
     logs = fit.coefficients.pivot(index="term", columns="taxon", values="estimate")
@@ -145,15 +148,15 @@ chapter.table(spread, "splits", f"The default method on {splits} other splits.")
 # %%
 complete = (plate.nominal > 0).all(axis=1)
 only_complete = np.where(complete, ALWAYS_TRAINS, 0)
-own_plates = [plate.controls.batch == number for number in range(plate.n_batches)]
-alone = pd.DataFrame(scores(plate.with_controls(own), only_complete[own]) for own in own_plates)
+own_plates = [plate.batch == number for number in range(plate.n_batches)]
+alone = pd.DataFrame(scores(plate[own], only_complete[own]) for own in own_plates)
 
 
 def damaged(reads):
-    return plate._replace(controls=replace(plate.controls, reads=np.round(reads)))
+    return replace(plate, mocks=libraries(np.round(reads), plate.batch))
 
 
-reads, present = plate.controls.reads, plate.nominal > 0
+reads, present = plate.counts, plate.nominal > 0
 dropout = reads.copy()
 dropout[complete.argmax(), 0] = 0
 extra_noise = np.exp(rng.normal(0, np.sqrt(3) * 0.15, reads.shape))  # 0.15 becomes 0.3

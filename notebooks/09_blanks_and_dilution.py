@@ -24,8 +24,8 @@ from biascal.book.datasets.plates import karstens, li
 from biascal.book.figures.curves import curves
 from biascal.book.simulation.containment import score_designs
 from biascal.book.simulation.plates import PlateDesign
-from biascal.plate.holdout import held_out, judge, uncalibrated
-from biascal.plate.validate import validate_result
+from biascal.plate.holdout import held_out, uncalibrated
+from biascal.plate.scores import judge
 from biascal.plots.plate import contamination
 
 chapter = Chapter("09", output, jobs, scheduler)
@@ -61,13 +61,13 @@ rng = np.random.default_rng(seed)
 # %%
 series = karstens()
 whole = biascal.calibrate(**series, level=level)
-plate, names = whole.given.plate, whole.given.controls
-predicted = held_out(plate, np.arange(len(names)) % 3, whole.given.settings, rng)
-raw = uncalibrated(plate.controls, np.ones(len(whole.given.taxa), bool), level)
+plate, names = whole.plate.controls, whole.plate.mock_ids
+predicted = held_out(plate, np.arange(len(names)) % 3, whole.plate.settings, rng)
+raw = uncalibrated(plate.mocks, np.ones(len(whole.plate.taxa), bool), level)
 judged = {"calibrated": judge(predicted, plate.nominal), "as sequenced": judge(raw, plate.nominal)}
 
-no_biomass = biascal.calibrate(series["counts"], nominal=series["nominal"], level=level).given
-blind = held_out(no_biomass.plate, np.arange(len(names)) % 3, whole.given.settings, rng)
+no_biomass = biascal.calibrate(series["counts"], nominal=series["nominal"], level=level).plate
+blind = held_out(no_biomass.controls, np.arange(len(names)) % 3, whole.plate.settings, rng)
 judged["calibrated, dilution unknown"] = judge(blind, plate.nominal)
 summary = pd.DataFrame({name: each.summary() for name, each in judged.items()}).T
 chapter.table(
@@ -76,7 +76,7 @@ chapter.table(
 
 # %%
 by_dilution = pd.concat(
-    pd.DataFrame({"method": name, "dilution": 1 / plate.controls.biomass, "L1 error": each.l1})
+    pd.DataFrame({"method": name, "dilution": 1 / plate.mocks.biomass, "L1 error": each.l1})
     for name, each in judged.items()
 )
 chapter.figure(
@@ -84,7 +84,7 @@ chapter.figure(
     "karstens",
     "The error of each held-out library of the dilution series.",
 )
-ours, reagents = summary.loc["calibrated"], whole.fitted.default.background.reagents
+ours, reagents = summary.loc["calibrated"], whole.fit.fit.background.reagents
 chapter.say(
     r"The fitted slope is $\gamma$ = {slope:.2f}. Not contained: {missed}.",
     slope=reagents.slope,
@@ -131,7 +131,7 @@ chapter.table(found[evidence], "li-contaminants", "The main contaminants.", rows
 chapter.figure(
     contamination(salmon.samples), "li", "Estimated reagent reads in Li et al.'s samples."
 )
-chapter.table(validate_result(salmon).validation, "li-validation", "The five mocks, held out.")
+chapter.table(salmon.held_out.validation, "li-validation", "The five mocks, held out.")
 
 # %% [markdown]
 # The samples' truth is unknown, so only the mocks can be scored. The three of the first run agree

@@ -49,7 +49,7 @@ def transfer(study, old, new):
     saved = biascal.calibrate(**part(old)).calibration
     checked = biascal.validate(**part(new), calibration=saved)
     ours, raw = checked.validation.iloc[0], checked.validation.iloc[1]
-    test = checked.result.batches.sort_values("p_value").iloc[0]
+    test = checked.batches.sort_values("p_value").iloc[0]
     figures = ours[["n", "contained", "mean_width", "median_l1"]].to_dict()
     return figures | {"raw_l1": raw.median_l1, "drift": test.drift, "test": test.verdict}
 

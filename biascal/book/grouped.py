@@ -1,14 +1,15 @@
 """The manuscript's grouped validation: four methods, on mixtures that they never saw."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from biascal.errors import InputError
-from biascal.models.base import Calibration, Controls, Prediction
+from biascal.models.base import Controls, Prediction
+from biascal.models.libraries import Libraries
 from biascal.models.manuscript.contaminated import (
     ContaminatedFit,
     fit_contamination,
@@ -19,6 +20,7 @@ from biascal.models.manuscript.envelope import Refits, draw_refits, with_refits
 from biascal.models.manuscript.one_control import OneControlFit, calibrators, fit_one_control
 from biascal.parallel import run_tasks
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
+from biascal.plate.holdout import fit_folds, predict_folds
 from biascal.plate.scores import score
 from biascal.simplex import Array
 
@@ -27,15 +29,14 @@ METHODS = ("one-control", "contamination", "dm", "dm-envelope")
 
 @dataclass(frozen=True)
 class Fold:
-    """The rows held out, and what was fitted without them."""
+    """What was fitted without one fold's mixtures."""
 
-    held: Array
     one_control: OneControlFit
     contamination: ContaminatedFit
     dm: ContaminatedFit
     refits: Refits
 
-    def calibration(self, method: str) -> Calibration:
+    def calibration(self, method: str) -> OneControlFit | ContaminatedFit:
         """The fit for one of `METHODS`."""
         fits = (self.one_control, self.contamination, self.dm, with_refits(self.dm, self.refits))
         return fits[METHODS.index(method)]
@@ -82,29 +83,28 @@ def validate_grouped(
     controls: Controls, folds: Array, refits: int, level: float, rng: np.random.Generator
 ) -> GroupedValidation:
     """Fit every method once for each fold, and predict and score the mixtures left out."""
-    masks = [folds == fold for fold in range(folds.max() + 1)]
-    fits = run_tasks(partial(_fit_fold, controls, refits), masks, rng, "folds")
+    fits = fit_folds(partial(_fit_fold, refits), controls, folds, rng)
     held = np.flatnonzero(folds != ALWAYS_TRAINS)
-    predictions = {name: predict_held_out(controls, fits, name, level) for name in METHODS}
+    predictions = {name: predict_held_out(controls, folds, fits, name, level) for name in METHODS}
     rows = [score(prediction, controls.nominal[held]) for prediction in predictions.values()]
     scores = pd.DataFrame(rows, pd.Index(METHODS, name="method"))
     for method in ("contamination", "dm"):
         scores.loc[method, "log_likelihood"] = sum(
-            log_likelihood(getattr(fold, method).parameters, controls[fold.held]) for fold in fits
+            log_likelihood(getattr(fold, method).parameters, controls[folds == number])
+            for number, fold in enumerate(fits)
         )
     return GroupedValidation(held, fits, predictions, scores)
 
 
 def predict_held_out(
-    controls: Controls, fits: Sequence[Fold], method: str, level: float
+    controls: Controls, folds: Array, fits: Sequence[Fold], method: str, level: float
 ) -> Prediction:
     """Predict the held-out mixtures, in row order, from their reads and batches alone."""
-    parts = []
-    for fold in fits:
-        reads, batch = controls.counts[fold.held], controls.batch[fold.held]
-        parts.append(astuple(fold.calibration(method).predict(reads, batch, level)))
-    order = np.argsort(np.concatenate([fold.held for fold in fits]))
-    return Prediction(*np.concatenate(parts, axis=1)[:, order])
+
+    def predict(fold: Fold, mocks: Libraries) -> Prediction:
+        return fold.calibration(method).predict(mocks.reads.toarray(), mocks.batch, level)
+
+    return predict_folds(predict, fits, controls, folds)
 
 
 def other_splits(
@@ -120,11 +120,9 @@ def other_splits(
     return run_tasks(work, range(splits), rng, "splits")
 
 
-def _fit_fold(controls: Controls, refits: int, held: Array, rng: np.random.Generator) -> Fold:
-    training = controls[~held]
+def _fit_fold(refits: int, training: Controls, rng: np.random.Generator) -> Fold:
     dm = fit_dm(training)
     return Fold(
-        np.flatnonzero(held),
         fit_one_control(training),
         fit_contamination(training),
         dm,

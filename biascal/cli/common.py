@@ -11,9 +11,9 @@ from biascal.options import declared, only
 _ABSENT = object()
 
 
-def add_options(parser: argparse.ArgumentParser, options: Any, title: str = "options") -> None:
+def add_options(parser: argparse.ArgumentParser, options: Any, group: Any = "options") -> None:
     """Add a flag for each option of a `TypedDict` that the parser does not have yet."""
-    group = parser.add_argument_group(title)
+    group = parser.add_argument_group(group) if isinstance(group, str) else group
     for name, option in declared(options).items():
         if parser.get_default(name) is _ABSENT:
             continue

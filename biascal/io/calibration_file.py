@@ -10,7 +10,9 @@ import numpy as np
 
 from biascal.errors import InputError
 from biascal.io.results import write_json
-from biascal.models.conformal import ConformalFit
+from biascal.models.base import Calibration
+from biascal.models.conformal import Conformal, ConformalFit
+from biascal.models.default.adapter import Model
 from biascal.models.default.background import Background
 from biascal.models.default.bursts import Bursts
 from biascal.models.default.efficiency import Efficiencies
@@ -20,16 +22,16 @@ from biascal.models.default.reagents import Reagents
 from biascal.models.default.strays import Strays
 from biascal.models.manuscript.contaminated import ContaminatedFit
 from biascal.models.manuscript.envelope import EnvelopeFit
+from biascal.models.manuscript.method import ManuscriptFit
 from biascal.models.manuscript.one_control import OneControlFit
-from biascal.models.methods import Fitted, ManuscriptFit
 
 FORMAT = "biascal calibration"
 # Stored files name the fields of the classes below. A change to one needs a new version, and a
 # migration in `load`.
 FORMAT_VERSION = 1
 _CLASSES = (
-    *(Fitted, DefaultFit, Efficiencies, Noise, Background, Strays, Bursts, Reagents),
-    *(ConformalFit, ManuscriptFit, OneControlFit, ContaminatedFit, EnvelopeFit),
+    *(DefaultFit, Efficiencies, Noise, Background, Strays, Bursts, Reagents),
+    *(ConformalFit, OneControlFit, ContaminatedFit, EnvelopeFit),
 )
 
 
@@ -44,7 +46,7 @@ class SavedCalibration:
     batch_column: str | None
     biomass_column: str | None
     standard: str | None
-    fitted: Fitted
+    fitted: Calibration
 
     def save(self, path: str | Path) -> None:
         """Write the file that `--calibration` reads."""
@@ -81,6 +83,12 @@ def _digest(content: dict[str, Any]) -> str:
 
 
 def _encode(value: Any) -> Any:
+    if isinstance(value, Model | Conformal | ManuscriptFit):
+        other = None if isinstance(value, Model) else _encode(value.fit)
+        if isinstance(value, ManuscriptFit):
+            places = {"columns": _encode(value.panel), "batch_row": _encode(value.batch_row)}
+            other = {"type": "ManuscriptFit", **places, "fit": other}
+        return {"type": "Fitted", "default": _encode(value.model.fit), "other": other}
     if is_dataclass(value):
         parts = {field.name: _encode(getattr(value, field.name)) for field in fields(value)}
         return {"type": type(value).__name__} | parts
@@ -100,5 +108,11 @@ def _decode(value: Any) -> Any:
             np.array(value["values"].split(), float).astype(dtype).reshape(value["shape"])
         )
         return array if array.ndim else array.item()
+    if value["type"] == "Fitted":
+        model, other = Model(_decode(value["default"])), value["other"]
+        if other and other["type"] == "ManuscriptFit":
+            panel, batch_row, fit = (_decode(other[key]) for key in ("columns", "batch_row", "fit"))
+            return ManuscriptFit(panel, batch_row, fit, model)
+        return Conformal(model, _decode(other)) if other else model
     (kind,) = (kind for kind in _CLASSES if kind.__name__ == value["type"])
     return kind(**{name: _decode(part) for name, part in value.items() if name != "type"})

@@ -28,6 +28,7 @@ from biascal.io.nominal import (
 )
 from biascal.io.orientation import CERTAIN, known_ids
 from biascal.io.relatives import find_own_features, relative_fractions
+from biascal.io.selection import choose, typed_ids
 from biascal.io.sheet import (
     align_sheet,
     open_sheet,
@@ -72,7 +73,7 @@ def load_experiment(
     ----------
     controls
         The samples that hold `standard`, or the one composition in `nominal`. With a row for
-        each control in `nominal`, the rows to use.
+        each control in `nominal`, the rows to use. Any choice that `selection.choose` takes.
     spike_in
         The controls hold other taxa too, so a nominal row covers only its members.
     known_samples
@@ -83,12 +84,11 @@ def load_experiment(
     own_features
         The `Experiment.own_features` that the saved calibration was made with.
     """
-    controls, known_samples = as_names(controls), as_names(known_samples)
-    composition = _open_composition(nominal, standard, controls)
-    table = load_features(
-        counts, samples, composition, [*controls, *known_samples], members, batch, **reading
-    )
-    known = pd.DataFrame()
+    composition = _open_composition(nominal, standard, controls is not None and len(controls) > 0)
+    typed = [*typed_ids(controls), *as_names(known_samples)]
+    table = load_features(counts, samples, composition, typed, members, batch, **reading)
+    known, labels_of = pd.DataFrame(), pd.DataFrame() if table.sheet is None else table.sheet
+    controls = choose(controls, table.samples, labels_of, "--controls")
     if composition is not None:
         clues = Clues(known_ids(table.samples, table.features), decimal=reading.get("decimal"))
         given, _ = read_nominal(composition, clues)
@@ -184,7 +184,7 @@ def load_features(
 
 
 def _open_composition(
-    nominal: Source | None, standard: str | None, controls: list[str]
+    nominal: Source | None, standard: str | None, controls: bool
 ) -> Grid | FeatureTable | None:
     if standard and nominal is not None:
         raise InputError("--nominal and --standard both say what the controls hold. Give one.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from scipy.sparse import csr_array
 
 from biascal.models.libraries import Libraries, libraries
 from biascal.simplex import Array
+
+if TYPE_CHECKING:
+    from biascal.models.default.adapter import Model
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,10 @@ class Calibration(Protocol):
     @property
     def panel(self) -> Array:
         """The columns of the measured taxa."""
+
+    @property
+    def model(self) -> "Model":
+        """The default model of the same controls, which tests later ones for drift."""
 
     def has_controls(self, batch: Array) -> Array:
         """Whether the fit saw a mock of each batch."""

@@ -5,13 +5,19 @@ scored controls. The guarantee is marginal: over the controls and the target tog
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from biascal.errors import InputError
-from biascal.simplex import Array
+from biascal.models.base import Bands, Controls, Prediction, Settings, new_columns, panel_bands
+from biascal.models.default.adapter import Model, fit_rows, screen
+from biascal.models.libraries import Libraries
+from biascal.simplex import Array, closure
 
 _CUSHION = 0.1  # of an even share; keeps the score finite at 0 and 1
 
@@ -32,6 +38,73 @@ class ConformalFit:
         lower, upper = (expit(_stretch(estimate) + sign * reach) for sign in (-1, 1))
         lower, upper = (np.clip(end * (1 + 2 * cushion) - cushion, 0, 1) for end in (lower, upper))
         return lower, upper
+
+
+@dataclass(frozen=True)
+class Conformal:
+    """The default model's estimates with conformal bounds, as a `Calibration`."""
+
+    model: Model
+    fit: ConformalFit
+
+    @property
+    def panel(self) -> Array:
+        return self.fit.columns
+
+    def has_controls(self, batch: Array) -> Array:
+        return self.model.has_controls(batch)
+
+    def efficiency(self, batch: Array | int) -> Array:
+        return self.model.efficiency(batch)
+
+    def efficiency_bounds(self, batch: int, level: float) -> Prediction:
+        efficiency, own = self.efficiency(batch), self.model.efficiency_bounds(batch, level)
+        ends = np.full((2, len(efficiency)), np.nan)  # of a member that only scored mocks hold
+        ends[:, self.model.panel] = own.lower, own.upper
+        return Prediction(efficiency, *ends)[self.panel]
+
+    def own_reads(self, samples: Libraries) -> Array:
+        return self.model.own_reads(samples)
+
+    def reagent_share(self, samples: Libraries) -> Array:
+        return self.model.reagent_share(samples)
+
+    def predict(self, samples: Libraries, level: float) -> Bands:
+        amounts = _amounts(self.model, samples)
+        estimate = closure(amounts[:, self.panel].toarray())
+        lower, upper = self.fit.bounds(estimate, level)
+        unread = np.isnan(estimate)
+        lower = np.where(unread, 0, np.minimum(lower, estimate))
+        upper = np.where(unread, 1, np.maximum(upper, estimate))
+        return panel_bands(amounts, self.panel, Prediction(estimate, lower, upper))
+
+    def for_taxa(self, index: Array) -> Self:
+        fit = replace(self.fit, columns=new_columns(self.panel, index))
+        return type(self)(self.model.for_taxa(index), fit)
+
+    def notices(self, taxa: Sequence[str]) -> Iterator[str]:
+        yield "The nominal values are taken as exact: the scores cannot show an error in them."
+
+    def description(self) -> Iterator[str]:
+        yield "The nominal compositions were assumed exact."
+
+
+def fit_conformal(controls: Controls, settings: Settings, rng: np.random.Generator) -> Conformal:
+    """Fit the default model to some mocks, and score the rest. Raises `InputError` if too few."""
+    screening = screen(controls, settings)
+    kept = np.flatnonzero(screening.kept)
+    split = split_controls(controls.nominal[kept], settings.level, rng)
+    training, scored = (kept[part] for part in split)
+    model, columns = fit_rows(controls, training, screening.used, settings), controls[kept].members
+    estimate = closure(_amounts(model, controls.mocks[scored])[:, columns].toarray())
+    scores = conformity_scores(estimate, controls.nominal[scored][:, columns])
+    return Conformal(model, ConformalFit(columns, scores))
+
+
+def _amounts(model: Model, samples: Libraries) -> csr_array:
+    batches, place = np.unique(samples.batch, return_inverse=True)
+    efficiency = model.efficiency(batches)[place[samples.row], samples.column]
+    return samples.table(model.own_reads(samples) / efficiency)
 
 
 def fewest_scored(level: float) -> int:

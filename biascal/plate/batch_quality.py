@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from biascal.models.default.drift import Readings
+from biascal.models.default.adapter import Readings
 from biascal.simplex import Array, centre
 
 _DRAWS = 2000

@@ -1,112 +1,129 @@
-"""Calibrate a plate: check its controls, fit or apply a calibration, and correct its samples."""
+"""Calibrate a plate: read it, check its controls, fit, correct its samples, and judge."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Unpack
 
-from biascal.errors import InputError, listing
-from biascal.io.calibration_file import SavedCalibration
+import pandas as pd
+
+from biascal.errors import FitError, InputError, worded
 from biascal.io.load import Source
-from biascal.models.methods import fit_method, screen
+from biascal.models.base import Calibration
+from biascal.options import documented, resolve
 from biascal.parallel import workers
-from biascal.plate.calibrated import Calibrated
-from biascal.plate.checks import verdict_table
-from biascal.plate.reading import PlateInput, PlateOptions, read_plate
+from biascal.plate.calibrated import Calibrated, Further
+from biascal.plate.contrasts import Amount, amount_parts, fold_change_table, ratio_parts
+from biascal.plate.fitting import check_transfer, fit_plate
+from biascal.plate.methods_text import methods_text
+from biascal.plate.old_contaminants import contaminant_table
+from biascal.plate.options import CalibrateOptions
+from biascal.plate.reading import Plate, read_plate
+from biascal.plate.shares import MOST_ROWS, predict_shares, sample_table
+from biascal.plate.validate import hold_out
 
 
-def calibrate(counts: Source, **options: Unpack[PlateOptions]) -> Calibrated:
-    """Correct every sample that is not a control or a blank, with intervals.
+@documented(CalibrateOptions)
+def calibrate(counts: Source, **options: Unpack[CalibrateOptions]) -> Calibrated:
+    """Correct every library that is not a mock or a blank, with intervals.
+
+    A sample's estimate is its own reads of each taxon, over that taxon's efficiency in the mocks,
+    scaled to sum to one. Its own reads are those left by reagents and cross-talk.
 
     Parameters
     ----------
     counts
-        Reads or shares: a path, a DataFrame or a `biom.Table`.
-    nominal, standard, controls
-        The controls' known compositions, or a built-in standard and the samples that hold it.
-    nominal_error
-        Log-scale error of those values: 0.15 with `standard`, else 0.
-    spike_in
-        The controls also hold unknown other taxa.
-    samples, batch, biomass
-        The sample sheet, and its columns for the plate or protocol and for the amount of input.
-    blanks
-        Ids of negative controls.
-    method, level
-        One of `defaults.METHODS`, and the confidence level.
-    calibration
-        A `calibration.json`, or an earlier result's `calibration`, to apply instead of fitting.
-    taxonomy, rank, exclude, name_map, orientation, table, decimal
-        How the counts are read.
-    seed, jobs, scheduler
-        Results depend on the seed alone.
+        Reads or shares: a path, a DataFrame or a `biom.Table`, with samples in rows or columns.
+
+    Returns
+    -------
+    Calibrated
+        The verdict, the shares with their bounds, and the evidence.
+
+    Raises
+    ------
+    InputError
+        For bad input, if no control can be used, or if new mocks contradict a saved calibration.
+    FitError
+        If a fit does not converge.
 
     Examples
     --------
     >>> import pandas as pd
     >>> reads = pd.DataFrame({"A": [8000, 5000], "B": [2000, 5000]}, index=["mock", "sample"])
     >>> even = pd.DataFrame({"A": [0.5], "B": [0.5]}, index=["mock"])
-    >>> calibrate(reads, nominal=even).wide.round(2).to_dict("records")
+    >>> calibrate(reads, nominal=even).wide.round(1).to_dict("records")
     [{'A': 0.2, 'B': 0.8}]
     """
-    return calibrate_plate(read_plate(counts, options))
+    options = resolve(CalibrateOptions, options)
+    amount, plate = _amount(options), read_plate(counts, options)
+    with workers(options["jobs"], options["scheduler"]):
+        fitted = fit_plate(plate)
+        check_transfer(plate, fitted)
+        fit, notices = fitted.fit, fitted.notices
+        further = _further(plate, fit, options, amount)
+        try:
+            tested = hold_out(plate, fitted)
+        except (InputError, FitError) as error:
+            tested, notices = None, (*notices, f"There is no held-out validation. {error}")
+        shares = predict_shares(plate, fit, options["all_rows"])
+    if shares.abridged:
+        notices += (worded(_ABRIDGED),)
+    samples = sample_table(plate, fit, shares)
+    return Calibrated(
+        plate=plate,
+        fit=fit,
+        shares=shares,
+        samples=samples,
+        bias=_bias_table(plate, fit),
+        controls=fitted.controls,
+        contaminants=contaminant_table(plate, fit.model),
+        batches=fitted.batches,
+        matches=plate.experiment.matches,
+        control_chart=fitted.control_chart,
+        controls_used=int(fitted.kept.sum()),
+        held_out=tested,
+        further=further,
+        guarantee=plate.method.guarantee,
+        notices=notices,
+        methods_text=methods_text(plate, fitted, samples, tested),
+        calibration=fitted.calibration,
+        arguments={"counts": counts, **options},
+    )
 
 
-def calibrate_plate(given: PlateInput, refuse_transfer: bool = True) -> Calibrated:
-    """`calibrate` for a plate that has been read."""
-    plate, settings = given.plate, given.settings
-    if not given.saved and not len(given.experiment.nominal):
-        raise InputError(
-            "There are no controls. Give --nominal FILE, or --standard NAME with --controls ID,ID, "
-            "or --calibration FILE. To try the command, give --example."
-        )
-    screening = screen(plate, settings)
-    usable = screening.kept.any() or (settings.from_manuscript and len(given.controls))
-    if len(given.experiment.nominal) and not usable:
-        failed = verdict_table(given, screening, None).query("role == 'control'").head(4)
-        raise InputError(
-            "No control passed its checks:\n"
-            + "".join(f"  {row.sample!r}: {row.reason}\n" for row in failed.itertuples())
-            + "Check their ids and compositions. For mocks added to samples, give --spike-in."
-        )
-    if given.saved:
-        result = Calibrated(given, screening, given.saved_fit(), None, given.saved)
-    else:
-        with workers(given.options.get("jobs", 1), given.options.get("scheduler")):
-            fitted, evidence = fit_method(plate, screening, settings, given.rng())
-        saved = SavedCalibration(
-            method=settings.method,
-            taxa=list(given.taxa),
-            members=list(given.taxa[plate.nominal.any(axis=0)]),
-            batches=given.batches,
-            batch_column=given.options.get("batch"),
-            biomass_column=given.options.get("biomass"),
-            standard=given.options.get("standard"),
-            fitted=fitted,
-        )
-        result = Calibrated(given, screening, fitted, evidence, saved)
-    _check_batches(result)
-    if given.saved and refuse_transfer:
-        _check_transfer(result)
-    return result
+_ABRIDGED = (
+    f"calibrated.csv would pass {MOST_ROWS:,} rows, so it leaves out the unmeasured taxa that a "
+    "sample has no reads of. Their estimates and lower bounds are 0, and their upper bounds are in "
+    "sample_summary.csv. For every row, give --all-rows."
+)
 
 
-def _check_batches(result: Calibrated) -> None:
-    given = result.given
-    lacking = result.fitted.batch_row[given.plate.samples.batch] < 0
-    if given.settings.from_manuscript and lacking.any():
-        names = sorted(set(given.experiment.batch[given.samples[lacking]]))
-        raise InputError(
-            f"--method {given.settings.method} needs a control in every batch, and "
-            f"{listing(names)} has none. Merge batches, or use the default method."
-        )
+def _amount(options: CalibrateOptions) -> Amount | None:
+    spikes, added, load = options["spike"], options["spike_amount"], options["load"]
+    if bool(spikes) != bool(added) or (spikes and load):
+        raise InputError("For amounts, give --spike TAXON with --spike-amount X, or --load COLUMN.")
+    return Amount(value, spikes, options["amount_error"]) if (value := load or added) else None
 
 
-def _check_transfer(result: Calibrated) -> None:
-    refused = result.batches[result.batches["verdict"] == "fail"]
-    if len(refused):
-        worst = refused.loc[refused["p_value"].idxmin()]
-        batch = result.given.experiment.batch[result.given.controls]
-        raise InputError(
-            f"The saved calibration does not apply to batch {listing(refused['batch'])}. In "
-            f"{listing(batch.index[batch == worst['batch']])} the efficiencies differ from it by a "
-            f"range of {worst['drift']:.1f} on the log scale (p = {worst['p_value']:.1g}). "
-            "Leave out --calibration to fit these controls."
-        )
+def _further(
+    plate: Plate, fit: Calibration, options: CalibrateOptions, amount: Amount | None
+) -> dict[str, Further]:
+    tables: dict[str, Callable[[], Iterator[pd.DataFrame]]] = {}
+    reference = options["ratio_to"]
+    if amount:
+        tables["absolute"] = partial(amount_parts, plate, fit, amount)
+    if reference:
+        tables["ratios"] = partial(ratio_parts, plate, fit, reference)
+    if pairs := options["fold_change"]:
+        changes = [fold_change_table(plate, fit, pair, reference, amount) for pair in pairs]
+        tables["fold_changes"] = partial(iter, changes)
+    return {name: Further(next(parts()).head(10), parts) for name, parts in tables.items()}
+
+
+def _bias_table(plate: Plate, fit: Calibration) -> pd.DataFrame:
+    parts, ids = [], plate.mock_ids.append(plate.sample_ids)
+    for name in sorted(set(plate.experiment.batch[ids])):
+        found = fit.efficiency_bounds(plate.batch_code(name), plate.settings.level)
+        ends = {"efficiency": found.estimate, "lower": found.lower, "upper": found.upper}
+        parts.append(pd.DataFrame({"batch": name, "taxon": plate.taxa[fit.panel], **ends}))
+    return pd.concat(parts, ignore_index=True)

@@ -1,6 +1,6 @@
 """Ratios, amounts and fold changes of a calibrated plate, as labelled tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,102 +8,129 @@ import pandas as pd
 
 from biascal.defaults import AMOUNT_ERROR
 from biascal.errors import InputError, listing
-from biascal.io.labels import find_samples
+from biascal.io.labels import as_names, find_samples
 from biascal.io.load import sheet_numbers
-from biascal.models.default.contrasts import amount_changes, amounts_from, fold_changes, ratios
-from biascal.models.default.fit import DefaultFit
-from biascal.models.methods import Fitted
-from biascal.plate.long_table import chunks, long_table
-from biascal.plate.reading import PlateInput, check_log_sd
+from biascal.models.base import Calibration, Prediction
+from biascal.models.default.adapter import Model
+from biascal.options import declared
+from biascal.plate.long_table import long_table, runs
+from biascal.plate.options import CalibrateOptions
+from biascal.plate.reading import Plate
 from biascal.simplex import Array
 
 
 class Amount(NamedTuple):
-    """A number or a sheet's column: of the `spike` taxon, or with none of the whole sample."""
+    """Numbers or columns of the sheet: of each `spike` taxon or, with none, of the whole sample.
 
-    value: str | float
-    spike: str | None = None
+    One value may serve several spikes. `error` is the log-scale s.d. of each.
+    """
+
+    value: str | float | Sequence[str | float]
+    spike: str | Sequence[str] | None = None
     error: float = AMOUNT_ERROR
 
 
-def default_fit(fitted: Fitted, wanted: str) -> DefaultFit:
-    """The fit, for something that only the default method can give."""
-    if fitted.other:
+def default_model(plate: Plate, fit: Calibration, wanted: str) -> Model:
+    """The model, for something that only the default method gives. Raises `InputError`."""
+    if plate.settings.method != "default":
         raise InputError(f"{wanted} needs the default method. Leave out --method.")
-    return fitted.default
+    return fit.model
 
 
-def ratio_parts(given: PlateInput, fitted: Fitted, reference: str) -> Iterator[pd.DataFrame]:
+def ratio_parts(plate: Plate, fit: Calibration, reference: str) -> Iterator[pd.DataFrame]:
     """Sample, taxon, reference, status, estimate, lower, upper."""
-    fit, column = default_fit(fitted, "--ratio-to"), given.taxon(reference, "--ratio-to")
-    for ids, samples in chunks(given):
-        found = ratios(fit, samples, column, given.settings.level)
-        status = np.tile(_status(fit, column), len(ids))
-        names = np.full(len(status), given.taxa[column], dtype=object)
-        yield long_table(ids, given.taxa, reference=names, status=status, **vars(found))
+    model, column = default_model(plate, fit, "--ratio-to"), plate.taxon(reference, "--ratio-to")
+    for rows in runs(len(plate.sample_ids), len(plate.taxa)):
+        found = model.ratios(plate.controls.samples[rows], column, plate.settings.level)
+        status = np.tile(_status(model, [column]), len(found.estimate))
+        names = np.full(len(status), plate.taxa[column], dtype=object)
+        ids = plate.sample_ids[rows]
+        yield long_table(ids, plate.taxa, reference=names, status=status, **vars(found))
 
 
-def amount_parts(given: PlateInput, fitted: Fitted, amount: Amount) -> Iterator[pd.DataFrame]:
+def amount_parts(plate: Plate, fit: Calibration, amount: Amount) -> Iterator[pd.DataFrame]:
     """Sample, taxon, status, estimate, lower, upper; empty where the amount is not known."""
-    fit, level = default_fit(fitted, "Absolute abundance"), given.settings.level
-    spike = None if amount.spike is None else given.taxon(amount.spike, "--spike")
-    known = _amounts(given, amount)
-    for ids, samples in chunks(given):
-        found = amounts_from(fit, samples, known[ids].to_numpy(), spike, amount.error, level)
-        yield long_table(
-            ids, given.taxa, status=np.tile(_status(fit, spike), len(ids)), **vars(found)
-        )
+    model, level = default_model(plate, fit, "Absolute abundance"), plate.settings.level
+    known = _known_amounts(plate, amount)
+    for rows in runs(len(plate.sample_ids), len(plate.taxa)):
+        samples = plate.controls.samples[rows]
+        found = [model.amounts(samples, known[at][rows], at, amount.error, level) for at in known]
+        status = np.tile(_status(model, list(known)), len(samples))
+        yield long_table(plate.sample_ids[rows], plate.taxa, status=status, **vars(_pooled(found)))
 
 
 def fold_change_table(
-    given: PlateInput,
-    fitted: Fitted,
-    pair: tuple[str, str],
+    plate: Plate,
+    fit: Calibration,
+    pair: Sequence[str],
     reference: str | None,
     amount: Amount | None,
 ) -> pd.DataFrame:
     """First, second, quantity, taxon, estimate, lower, upper."""
-    fit, level = default_fit(fitted, "--fold-change"), given.settings.level
-    first, second = find_samples(pair, list(given.samples), "--fold-change", "the results")
-    pair = first, second
-    samples = given.plate.samples[given.samples.get_indexer(pd.Index(pair))]
-    found = {"share": fold_changes(fit, samples, None, level, given.rng())}
+    model, level = default_model(plate, fit, "--fold-change"), plate.settings.level
+    first, second = find_samples(pair, list(plate.sample_ids), "--fold-change", "the results")
+    rows = plate.sample_ids.get_indexer(pd.Index([first, second]))
+    samples = plate.controls.samples[rows]
+    found = {"share": model.fold_changes(samples, None, level, plate.rng())}
     if reference is not None:
-        column = given.taxon(reference, "--ratio-to")
-        found["ratio"] = fold_changes(fit, samples, column, level, given.rng())
+        column = plate.taxon(reference, "--ratio-to")
+        found["ratio"] = model.fold_changes(samples, column, level, plate.rng())
     if amount:
-        spike = None if amount.spike is None else given.taxon(amount.spike, "--spike")
-        known = _amounts(given, amount)[list(pair)].to_numpy()
-        found["amount"] = amount_changes(
-            fit, samples, known, spike, amount.error, level, given.rng()
+        found["amount"] = _pooled(
+            [
+                model.amount_changes(samples, known[rows], spike, amount.error, level, plate.rng())
+                for spike, known in _known_amounts(plate, amount).items()
+            ]
         )
-    labels = {"first": pair[0], "second": pair[1]}
+    labels = {"first": first, "second": second}
     parts = [
-        pd.DataFrame(labels | {"quantity": name, "taxon": given.taxa} | vars(change))
+        pd.DataFrame(labels | {"quantity": name, "taxon": plate.taxa} | vars(change))
         for name, change in found.items()
     ]
     return pd.concat(parts, ignore_index=True)
 
 
-def _status(fit: DefaultFit, reference: int | None) -> Array:
-    """Measured where the controls connect a taxon to the reference, or with none to the panel."""
-    group = np.full(len(fit.missed), -1)
-    group[fit.members] = fit.efficiencies.group
-    linked = (group >= 0) & (group == group[fit.panel[0] if reference is None else reference])
+def _pooled(by_spike: list[Prediction]) -> Prediction:
+    """Geometric means over the spikes that give an estimate, or else over those with bounds.
+
+    The error of a mean of logs is at most their mean error, however they are correlated, so the
+    bounds are averaged too.
+    """
+    if len(by_spike) == 1:
+        return by_spike[0]
+    stack = np.array([(each.estimate, each.lower, each.upper) for each in by_spike])
+    estimated, bounded = ~np.isnan(stack[:, :1]), ~np.isnan(stack[:, 1:2])
+    used = np.where(estimated.any(axis=0), estimated, bounded)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return Prediction(*np.exp(np.log(stack).sum(axis=0, where=used) / used.sum(axis=0)))
+
+
+def _status(model: Model, references: list[int | None]) -> Array:
+    linked = np.all([model.linked(reference) for reference in references], axis=0)
     return np.where(linked, "measured", "unmeasured").astype(object)
 
 
-def _amounts(given: PlateInput, amount: Amount) -> pd.Series:
-    check_log_sd(amount.error, "--amount-error")
-    flag, value = "--load" if amount.spike is None else "--spike-amount", amount.value
-    number = pd.to_numeric(value, errors="coerce")
-    if isinstance(value, str) and (value in given.experiment.sheet or pd.isna(number)):
-        known = sheet_numbers(given.experiment.sheet, value, flag)[given.samples]
+def _known_amounts(plate: Plate, amount: Amount) -> dict[int | None, Array]:
+    """Each sample's amount, by the spike's column; under None, its total load."""
+    declared(CalibrateOptions)["amount_error"].read("amount_error", amount.error)
+    spikes: list[int | None] = [plate.taxon(name, "--spike") for name in as_names(amount.spike)]
+    flag, spikes = ("--spike-amount", spikes) if spikes else ("--load", [None])
+    values = np.array(amount.value, object, ndmin=1).tolist()
+    if len(values) not in (1, len(spikes)):
+        raise InputError(f"{flag} was given {len(values)} times. Give it once, or for each spike.")
+    pairs = zip(spikes, values * len(spikes), strict=False)
+    return {spike: _numbers(plate, value, flag) for spike, value in pairs}
+
+
+def _numbers(plate: Plate, value: str | float, flag: str) -> Array:
+    sheet, number = plate.experiment.sheet, pd.to_numeric(value, errors="coerce")
+    if isinstance(value, str) and (value in sheet or pd.isna(number)):
+        known = sheet_numbers(sheet, value, flag)[plate.sample_ids]
     else:
-        known = pd.Series(float(number), given.samples)
+        known = pd.Series(float(number), plate.sample_ids)
     if len(wrong := known.index[(known <= 0) | np.isinf(known)]):
         raise InputError(
             f"{flag}: the amount must be above zero, and is not for {listing(wrong)}. "
             "Leave a cell empty where it is unknown."
         )
-    return known
+    return known.to_numpy()

@@ -1,11 +1,14 @@
 """Folds that keep like mixtures together, derived from the nominal compositions alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from biascal.errors import InputError
 from biascal.simplex import Array
 
 ALWAYS_TRAINS = -1
+MOST_FOLDS = 10
 
 
 def grouped_folds(
@@ -28,6 +31,25 @@ def grouped_folds(
         patterns = nominal[held].round(9)
     folds = np.full(len(nominal), ALWAYS_TRAINS)
     folds[held] = balanced_folds(patterns, n_folds, rng)
+    return folds
+
+
+def composition_groups(nominal: Array) -> Array:
+    """A number for each distinct composition."""
+    held = nominal[:, nominal.any(axis=0)]
+    return np.unique(held.round(9), axis=0, return_inverse=True)[1].ravel()
+
+
+def composition_folds(nominal: Array, needed: Array | Sequence[int] = ()) -> Array:
+    """Whole compositions to a fold; a single repeated one gives up its replicates in turn.
+
+    Among several, the compositions of the `needed` rows get `ALWAYS_TRAINS`.
+    """
+    groups = composition_groups(nominal)
+    held = ~np.isin(groups, groups[list(needed)]) | (not groups.any())
+    groups = groups if groups.any() else np.arange(len(groups))
+    folds = np.full(len(groups), ALWAYS_TRAINS)
+    folds[held] = balanced_folds(groups[held, None], MOST_FOLDS)
     return folds
 
 

@@ -7,23 +7,24 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from biascal.models.default.libraries import Libraries
-from biascal.plate.reading import PlateInput
+from biascal.simplex import Array
 
-_CELLS = 100_000
+_ROWS = 100_000
 
 
-def chunks(given: PlateInput) -> Iterator[tuple[pd.Index, Libraries]]:
-    """The samples' ids and libraries, in pieces; one empty piece if there are none."""
-    step = max(_CELLS // len(given.taxa), 1)
-    starts = range(0, max(len(given.samples), 1), step)
+def runs(n_samples: int, rows_each: float) -> Iterator[slice]:
+    """Runs of samples that make a part of a long table; one empty run if there are none."""
+    step = max(int(_ROWS / max(rows_each, 1)), 1)
+    starts = range(0, max(n_samples, 1), step)
     for start in tqdm(starts, "samples", disable=None, leave=False, delay=2):
-        yield given.samples[start : start + step], given.plate.samples[start : start + step]
+        yield slice(start, start + step)
 
 
-def long_table(samples: pd.Index, taxa: pd.Index, **columns: Any) -> pd.DataFrame:
-    """Stack arrays of samples by taxa."""
-    rows, places = np.divmod(np.arange(len(samples) * len(taxa)), len(taxa))
+def long_table(
+    samples: pd.Index, taxa: pd.Index, cells: tuple[Array, Array] | None = None, **columns: Any
+) -> pd.DataFrame:
+    """Stack arrays of samples by taxa, or else arrays along the rows and columns in `cells`."""
+    rows, places = cells or np.divmod(np.arange(len(samples) * len(taxa)), len(taxa))
     labels = {
         "sample": pd.Categorical.from_codes(rows, samples),
         "taxon": pd.Categorical.from_codes(places, taxa),

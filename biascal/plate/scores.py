@@ -1,12 +1,13 @@
 """How predictions compare with known compositions."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import bdtr, ndtri
 
 from biascal.models.base import Prediction
-from biascal.simplex import Array, l1_distance
+from biascal.simplex import Array, closure, l1_distance
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,39 @@ def wilson_interval(successes: int, trials: int, level: float = 0.95) -> tuple[f
     reach = (square * (successes * (trials - successes) / trials + square / 4)) ** 0.5
     lower, upper = ((middle + sign * reach) / (trials + square) for sign in (-1, 1))
     return (lower if successes > 0 else 0.0), (upper if successes < trials else 1.0)
+
+
+class Judged(NamedTuple):
+    """For each control: all taxa contained, mean width over the members, L1 error, empty set."""
+
+    contained: Array
+    width: Array
+    l1: Array
+    empty: Array
+
+    def summary(self) -> dict[str, float]:
+        """The columns of `validation.csv`. An empty set is a miss, and has no width."""
+        found = tally(self.contained, self.width[~np.isnan(self.width)], self.l1, self.empty)
+        columns = ("n", "contained", "mean_width", "median_l1", "empty", "mean_l1")
+        return {name: getattr(found, name) for name in columns}
+
+
+def judge(prediction: Prediction, nominal: Array) -> Judged:
+    """Compare with the labels, over the taxa that were predicted."""
+    known, empty = ~np.isnan(prediction.estimate), np.asarray(np.isnan(prediction.lower).all(1))
+    truth, members = closure(nominal * known), known & nominal.any(axis=0)
+    inside = (covered(prediction, truth) | ~known).all(axis=1) & ~empty & known.any(axis=1)
+    with np.errstate(invalid="ignore"):
+        width = (prediction.upper - prediction.lower).sum(axis=1, where=members) / members.sum(
+            axis=1
+        )
+    return Judged(inside, width, l1_distance(np.nan_to_num(prediction.estimate), truth), empty)
+
+
+def as_promised(contained: int, n: int, level: float) -> bool:
+    """Whether so few controls would be contained by chance at least one time in twenty.
+
+    >>> as_promised(72, 78, 0.95), as_promised(70, 78, 0.95)
+    (True, False)
+    """
+    return bool(bdtr(contained, n, level) >= 0.05)

@@ -3,26 +3,30 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-import numpy as np
 import pandas as pd
 
 from biascal.errors import InputError
 from biascal.io.load import Source
+from biascal.io.saving import Result
+from biascal.models.manuscript.method import members_only
+from biascal.models.manuscript.one_control import calibrators
+from biascal.options import documented, resolve
 from biascal.parallel import workers
 from biascal.plate import holdout
-from biascal.plate.calibrate import calibrate_plate
-from biascal.plate.calibrated import Calibrated
-from biascal.plate.folds import ALWAYS_TRAINS
+from biascal.plate.fitting import Fitted, fit_plate
+from biascal.plate.folds import ALWAYS_TRAINS, composition_folds, composition_groups
 from biascal.plate.long_table import long_table
-from biascal.plate.reading import PlateOptions, read_plate
+from biascal.plate.options import PlateOptions
+from biascal.plate.reading import Plate, read_plate
+from biascal.plate.scores import as_promised, judge
 
 UNCALIBRATED = "uncalibrated"
 _HELPS_BELOW = 0.9  # of the uncalibrated error
 
 
-@dataclass(frozen=True)
-class Validation:
-    """Held-out results.
+@dataclass(frozen=True, repr=False, eq=False)
+class HeldOut:
+    """How well the mocks were predicted.
 
     Attributes
     ----------
@@ -36,6 +40,8 @@ class Validation:
         What the figures mean, in sentences.
     sound
         Whether calibration helps, and its intervals hold about as often as they should.
+    refitted
+        Whether each control was predicted by a fit to the others, not by a saved calibration.
     """
 
     validation: pd.DataFrame
@@ -43,61 +49,108 @@ class Validation:
     predictions: pd.DataFrame
     findings: tuple[str, ...]
     sound: bool
-    result: Calibrated
+    refitted: bool
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Validation(HeldOut, Result):
+    """The result of `validate`: that of `HeldOut`, and the checks that `calibrate` gives too."""
+
+    command, declaration = "validate", PlateOptions
+    writer = "biascal.report.plate_files:write_validation"
+    page = "biascal.report.validation:validation_page"
+
+    controls: pd.DataFrame
+    batches: pd.DataFrame
+    guarantee: str
+    notices: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<Validation: {' '.join(self.findings[:2])}>"
+
+
+@documented(PlateOptions)
 def validate(counts: Source, **options: Unpack[PlateOptions]) -> Validation:
-    """Hold out the controls in turn, grouped by composition. Takes the options of `calibrate`.
+    """Hold out the mocks in turn, in up to ten folds that keep a composition together.
 
-    With `calibration`, nothing is fitted: the saved calibration predicts these controls.
+    With `calibration`, nothing is fitted: the saved calibration predicts these mocks.
+
+    Parameters
+    ----------
+    counts
+        Reads or shares: a path, a DataFrame or a `biom.Table`.
+
+    Returns
+    -------
+    Validation
+        Containment, width and L1 error, with and without calibration.
+
+    Raises
+    ------
+    InputError
+        For bad input, or if no mock can be held out.
     """
-    return validate_result(calibrate_plate(read_plate(counts, options), refuse_transfer=False))
+    options = resolve(PlateOptions, options)
+    plate = read_plate(counts, options)
+    with workers(options["jobs"], options["scheduler"]):
+        fitted = fit_plate(plate)
+        tested = hold_out(plate, fitted)
+    return Validation(
+        **vars(tested),
+        controls=fitted.controls,
+        batches=fitted.batches,
+        guarantee=plate.method.guarantee,
+        notices=fitted.notices,
+        arguments={"counts": counts, **options},
+    )
 
 
-def validate_result(result: Calibrated) -> Validation:
-    """`validate` for a plate that has been calibrated."""
-    given, settings = result.given, result.given.settings
-    kept = result.screening.kept | settings.from_manuscript
-    plate, ids = given.plate.with_controls(kept), given.controls[kept]
+def hold_out(plate: Plate, fitted: Fitted) -> HeldOut:
+    """Predict the mocks that the method takes. Raises `InputError` if there are too few."""
+    settings, controls, ids = (
+        plate.settings,
+        plate.controls[fitted.kept],
+        plate.mock_ids[fitted.kept],
+    )
     if not len(ids):
-        raise InputError("These data have no control to test it on. Give --nominal or --standard.")
-    if len(ids) == 1 and not given.saved:
+        raise InputError("These data have no mock to test it on. Give --nominal or --standard.")
+    if len(ids) == 1 and not plate.saved:
         raise InputError(
             "Validation needs a control to hold out, and only one can be used. "
             "Run two or more, or test a saved calibration on it with --calibration."
         )
-    folds = np.zeros(len(ids), int)
-    if given.saved:
-        predicted = holdout.locked(result.fitted, plate.controls, settings)
+    if plate.saved:
+        predicted = holdout.predict_mocks(fitted.fit, controls.mocks, settings)
     else:
-        folds = holdout.composition_folds(plate, settings.method)
-        with workers(given.options.get("jobs", 1), given.options.get("scheduler")):
-            predicted = holdout.held_out(plate, folds, settings, given.rng())
-    plate, ids = plate.with_controls(folds != ALWAYS_TRAINS), ids[folds != ALWAYS_TRAINS]
+        # The one-control method has nothing to fit without its calibrators.
+        needed = calibrators(members_only(controls)[0]) if settings.method == "one-control" else []
+        folds = composition_folds(controls.nominal, needed)
+        predicted = holdout.held_out(controls, folds, settings, plate.rng())
+        controls, ids = controls[folds != ALWAYS_TRAINS], ids[folds != ALWAYS_TRAINS]
 
-    members = plate.nominal.sum(axis=0) > 0
-    raw = holdout.uncalibrated(plate.controls, members | (not settings.spike_in), settings.level)
-    labels = {"sample": ids, "batch": given.experiment.batch[ids].to_numpy()}
-    pairs = ((settings.method, predicted), (UNCALIBRATED, raw))
-    judged = {name: holdout.judge(found, plate.nominal) for name, found in pairs}
+    nominal, members = controls.nominal, controls.nominal.sum(axis=0) > 0
+    raw = holdout.uncalibrated(controls.mocks, members | (not settings.spike_in), settings.level)
+    labels = {"sample": ids, "batch": plate.experiment.batch[ids].to_numpy()}
+    judged = {settings.method: judge(predicted, nominal), UNCALIBRATED: judge(raw, nominal)}
     rows = [pd.DataFrame({"method": name, **labels, **j._asdict()}) for name, j in judged.items()]
-    each = pd.concat(rows, ignore_index=True)
     table = pd.DataFrame({"method": name, **j.summary()} for name, j in judged.items())
-    cells = {"nominal": plate.nominal, "observed": raw.estimate, **vars(predicted)}
+    cells = {"nominal": nominal, "observed": raw.estimate, **vars(predicted)}
     cells = {name: values[:, members] for name, values in cells.items()}
-    findings, sound = _findings(result, table, holdout.composition_groups(plate.nominal).max() > 0)
-    return Validation(
-        table, each, long_table(ids, given.taxa[members], **cells), findings, sound, result
+    return HeldOut(
+        table,
+        pd.concat(rows, ignore_index=True),
+        long_table(ids, plate.taxa[members], **cells),
+        *_findings(plate, fitted, table, composition_groups(nominal).max() > 0),
+        refitted=not plate.saved,
     )
 
 
 def _findings(
-    result: Calibrated, table: pd.DataFrame, varied: bool
+    plate: Plate, fitted: Fitted, table: pd.DataFrame, varied: bool
 ) -> tuple[tuple[str, ...], bool]:
-    ours, raw = table.iloc[0], table.iloc[1]
-    level, saved = result.given.settings.level, result.given.saved
+    ours, raw, level = table.iloc[0], table.iloc[1], plate.settings.level
     helps = ours["median_l1"] < _HELPS_BELOW * raw["median_l1"]
-    holds = holdout.as_promised(ours["contained"], ours["n"], level)
+    holds = as_promised(ours["contained"], ours["n"], level)
     findings = [
         f"Calibration {'helps' if helps else 'does not help'}: the median L1 error of held-out "
         f"controls is {raw['median_l1']:.3f} without it and {ours['median_l1']:.3f} with it.",
@@ -105,17 +158,14 @@ def _findings(
         f"controls, at a mean width of {ours['mean_width']:.3f}"
         + ("." if holds else ": too few, so do not rely on them."),
     ]
-    refused = result.batches.loc[result.batches["verdict"] == "fail", "batch"] if saved else []
+    batches = fitted.batches
+    refused = batches.loc[batches["verdict"] == "fail", "batch"] if plate.saved else []
     findings += [f"The saved calibration does not apply to batch {name!r}." for name in refused]
     if not varied:
         findings.append(
             "The controls repeat a single composition, so this tests only repeatability: not "
             "whether the correction holds for other compositions, nor the nominal values."
         )
-    if left_out := int(
-        (~result.screening.kept).sum() * (not result.given.settings.from_manuscript)
-    ):
-        findings.append(
-            f"Not scored, because they failed their checks: {left_out} of the controls."
-        )
+    if failed := int((~fitted.kept).sum()):
+        findings.append(f"Not scored, because they failed their checks: {failed} of the controls.")
     return tuple(findings), bool(helps and holds and not len(refused))

@@ -4,30 +4,24 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from biascal.errors import InputError
 from biascal.io.matching import match_summary
 from biascal.plate.calibrated import Calibrated
-from biascal.plate.validate import Validation, validate_result
+from biascal.plate.validate import HeldOut
 from biascal.plots import plate as plots
 from biascal.report.page import Page
-from biascal.report.plate_methods import methods_text
 from biascal.report.validation import add_validation
 
 _SEVERITY = {"fail": 0, "warn": 1, "pass": 2}
 
 
-def plate_page(result: Calibrated, extras: Mapping[str, pd.DataFrame] | None = None) -> str:
-    """One offline page. `extras` holds the first rows of absolute, ratios and fold_changes."""
-    checked: Validation | str
-    try:
-        checked = validate_result(result)
-    except InputError as error:
-        checked = f"There is no held-out validation. {error}"
+def plate_page(result: Calibrated) -> str:
+    """One offline page."""
+    checked = result.held_out or "There is no held-out validation."
     page = Page("Calibration report")
     _trust(page, result, checked)
     _controls(page, result)
     _efficiencies(page, result)
-    if len(result.given.samples):
+    if len(result.samples):
         _samples(page, result)
     page.heading("Held-out validation")
     if isinstance(checked, str):
@@ -36,17 +30,17 @@ def plate_page(result: Calibrated, extras: Mapping[str, pd.DataFrame] | None = N
         add_validation(page, checked)
     _contaminants(page, result)
     _batches(page, result)
-    _extras(page, extras or {})
+    _extras(page, {name: table.head for name, table in result.further.items()})
     page.heading("Methods, for a paper")
-    page.text(methods_text(result, None if isinstance(checked, str) else checked), "quote")
+    page.text(result.methods_text, "quote")
     return page.html()
 
 
-def _trust(page: Page, result: Calibrated, checked: Validation | str) -> None:
+def _trust(page: Page, result: Calibrated, checked: HeldOut | str) -> None:
     page.heading("Can I trust this plate?")
     verdicts = result.controls["verdict"].value_counts()
     doubts = [f"{verdicts['fail']} of the controls and blanks failed"] if "fail" in verdicts else []
-    if (result.fitted.batch_row[result.given.plate.samples.batch] < 0).any():
+    if not result.fit.has_controls(result.plate.controls.samples.batch).all():
         doubts.append("some batches have no control")
     if isinstance(checked, str):
         doubts.append("nothing could be held out to test the calibration")
@@ -80,7 +74,7 @@ def _controls(page: Page, result: Calibrated) -> None:
 
 def _efficiencies(page: Page, result: Calibrated) -> None:
     page.heading("Efficiencies")
-    bias, level = result.bias, result.given.settings.level
+    bias, level = result.bias, result.plate.settings.level
     span = bias.groupby("batch")["efficiency"].agg(lambda own: own.max() / own.min()).max()
     basis = result.calibration.standard or "the nominal table"
     page.text(
@@ -107,7 +101,7 @@ def _samples(page: Page, result: Calibrated) -> None:
         f"Abundant taxa of {typical}, a typical sample. The intervals are for all taxa at once.",
     )
     page.heading("Measured share")
-    if len(result.fitted.panel) == len(result.given.taxa):
+    if len(result.shares.panel) == len(result.plate.taxa):
         page.text("Every taxon is in the controls, so each sample is measured in full.")
         return
     page.text(
@@ -144,7 +138,7 @@ def _batches(page: Page, result: Calibrated) -> None:
     table = result.batches
     if not table["p_value"].notna().any():
         return
-    saved = result.given.saved
+    saved = result.plate.saved
     page.heading("Does the saved calibration still apply?" if saved else "Drift between batches")
     page.text(
         f"Drift is the range R over taxa of the change in log efficiency from "

@@ -1,32 +1,28 @@
-"""The files that a calibration leaves in its folder."""
+"""The files that `calibrate` and `validate` leave in their folder."""
 
-from collections.abc import Iterator, Mapping
-from itertools import chain
 from pathlib import Path
 
-import pandas as pd
-
-from biascal.io.biom_out import write_biom
-from biascal.io.results import write_csv, write_large_csv
+from biascal.io.biom_out import write_sparse_biom
+from biascal.io.results import write_csv, write_large_csv, write_wide_csv
 from biascal.plate.calibrated import Calibrated
+from biascal.plate.validate import Validation
+
+MOST_WIDE_CELLS = 20_000_000
 
 
-def write_plate(
-    result: Calibrated,
-    folder: Path,
-    report: bool = True,
-    extras: Mapping[str, Iterator[pd.DataFrame]] | None = None,
-) -> None:
-    """Write every table, each of `extras` under its name, and the report unless told not to."""
-    beginnings = {}
-    for name, parts in (extras or {}).items():
-        beginnings[name] = next(parts)
-        write_large_csv(chain([beginnings[name]], parts), folder / f"{name}.csv")
+def write_plate(result: Calibrated, folder: Path, report: bool = True) -> None:
+    """Write every table into an existing folder, and the report unless told not to.
+
+    Unlike `result.save`, this replaces whatever is there.
+    """
+    folder, shares = Path(folder), result.shares
+    for name, table in result.further.items():
+        write_large_csv(table.parts(), folder / f"{name}.csv")
     write_large_csv(result.calibrated_parts(), folder / "calibrated.csv")
-    wide = result.wide.rename_axis(index="sample").reset_index(allow_duplicates=True)
-    write_large_csv([wide], folder / "calibrated_wide.csv")
-    if len(wide):
-        write_biom(result.wide, folder / "calibrated.biom")
+    estimates = shares.estimate, shares.samples, shares.taxa
+    write_wide_csv(*estimates, folder / "calibrated_wide.csv")
+    if len(shares.samples):
+        write_sparse_biom(*estimates, folder / "calibrated.biom", result.plate.experiment.lineages)
     tables = {
         "bias": result.bias,
         "controls": result.controls,
@@ -35,10 +31,21 @@ def write_plate(
         "batches": result.batches,
         "matches": result.matches,
     }
-    for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
+    for name, content in tables.items():
+        write_csv(content, folder / f"{name}.csv")
     result.calibration.save(folder / "calibration.json")
     if report:
         from biascal.report.plate import plate_page  # matplotlib takes half a second to load
 
-        (folder / "report.html").write_text(plate_page(result, beginnings), encoding="utf-8")
+        (folder / "report.html").write_text(plate_page(result), encoding="utf-8")
+
+
+def write_validation(result: Validation, folder: Path, report: bool = True) -> None:
+    """The same for the result of `validate`."""
+    write_csv(result.validation, folder / "validation.csv")
+    write_csv(result.held_out, folder / "held_out.csv")
+    write_csv(result.controls, folder / "controls.csv")
+    if report:
+        from biascal.report.validation import validation_page
+
+        (folder / "validation.html").write_text(validation_page(result), encoding="utf-8")

@@ -1,6 +1,6 @@
 """Held-out validation, as a section of the plate's report or as a page of its own."""
 
-from biascal.plate.validate import Validation
+from biascal.plate.validate import HeldOut, Validation
 from biascal.plots.plate import before_and_after
 from biascal.report.page import Page
 
@@ -9,7 +9,7 @@ def validation_page(checked: Validation) -> str:
     """The report of `validate`."""
     page = Page("Validation")
     page.text(" ".join(checked.findings[:2]), "pass" if checked.sound else "fail")
-    page.bullets([*checked.findings[2:], checked.result.guarantee, *checked.result.notices])
+    page.bullets([*checked.findings[2:], checked.guarantee, *checked.notices])
     add_validation(page, checked)
     page.heading("The least accurate controls")
     ours = checked.held_out[checked.held_out["method"] == checked.validation["method"][0]]
@@ -17,11 +17,11 @@ def validation_page(checked: Validation) -> str:
     return page.html()
 
 
-def add_validation(page: Page, checked: Validation) -> None:
+def add_validation(page: Page, checked: HeldOut) -> None:
     """The table and the figure."""
     page.text(
         "The saved calibration predicted these controls, and nothing was fitted to them."
-        if checked.result.given.saved
+        if not checked.refitted
         else "Each control was predicted by a fit that had not seen it. Controls of one "
         "composition are held out together, unless there is no other."
     )

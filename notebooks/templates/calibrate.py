@@ -33,19 +33,12 @@ output = None  # a folder for the command's files and report; None writes nothin
 
 # %%
 import biascal
-from biascal.cli.common import id_list
 from biascal.io.example import example_plate
-from biascal.io.results import results_folder
-from biascal.plate.reading import PlateOptions
-from biascal.plate.validate import validate_result
+from biascal.plate.options import PlateOptions
 from biascal.plots import plate as plots
 from biascal.report import show
-from biascal.report.plate_files import write_plate
 
 options = {name: globals()[name] for name in ("counts", *PlateOptions.__annotations__)}
-for name in ("controls", "blanks"):
-    if isinstance(options[name], str):
-        options[name] = id_list(options[name])
 if counts is None:
     if any(options[name] is not None for name in ("nominal", "standard", "samples", "calibration")):
         raise biascal.InputError("Set `counts` too, or leave every file out to run the example.")
@@ -78,11 +71,7 @@ show.figure(plots.efficiencies(result.bias), "Efficiencies, with intervals.")
 # Each control is predicted by a fit that has not seen it.
 
 # %%
-try:
-    checked = validate_result(result)
-except biascal.InputError as error:
-    show.say("{reason}", reason=str(error))
-else:
+if checked := result.held_out:
     show.table(checked.validation, caption="Held-out controls.", digits=2)
     show.figure(plots.before_and_after(checked.predictions), "Members of controls.")
     show.say("{findings}", findings=" ".join(checked.findings))
@@ -101,6 +90,5 @@ if len(result.samples):
 
 # %%
 if output:
-    with results_folder(str(output), "calibrate", options, options.values()) as folder:
-        write_plate(result, folder)
+    result.save(str(output))
     show.say("The tables and `report.html` are in {folder}.", folder=str(output))

@@ -70,9 +70,7 @@ def test_each_batch_has_its_own_profile(plate):
     counts, second = options["counts"], options["samples"].Run == 1
     for taxon in REAGENTS:
         counts[f"{taxon}b"], counts[taxon] = counts[taxon] * second, counts[taxon] * ~second
-    profile = calibrate(
-        **options, batch="Run", biomass="DNA"
-    ).fitted.default.background.reagents.profile
+    profile = calibrate(**options, batch="Run", biomass="DNA").fit.fit.background.reagents.profile
     assert profile[0, 48:58].sum() > 10 * profile[0, 58:].sum()
     assert profile[1, 58:].sum() > 10 * profile[1, 48:58].sum()
 

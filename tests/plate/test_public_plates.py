@@ -8,7 +8,8 @@ from biascal import calibrate, validate
 from biascal.book.datasets import plates as public_plates
 from biascal.io.public import sources
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
-from biascal.plate.holdout import held_out, judge
+from biascal.plate.holdout import held_out
+from biascal.plate.scores import judge
 
 
 @pytest.fixture(autouse=True)
@@ -18,18 +19,18 @@ def _public_data(public):
 
 
 def scores(given, folds, rows=slice(None)):
-    plate, folds = given.plate.with_controls(rows), folds[rows]
+    plate, folds = given.controls[rows], folds[rows]
     predicted = held_out(plate, folds, given.settings, given.rng())
     return pd.Series(judge(predicted, plate.nominal[folds != ALWAYS_TRAINS]).summary())
 
 
 def test_brooks():
-    given = calibrate(**public_plates.brooks()).given
-    folds = grouped_folds(given.plate.nominal)
+    given = calibrate(**public_plates.brooks()).plate
+    folds = grouped_folds(given.controls.nominal)
     five, two = scores(given, folds), scores(given, np.minimum(folds, 0))
     assert five.contained >= 73 and five.mean_width <= 0.11 and five.mean_l1 <= 0.09
     assert two.contained >= 72 and two.mean_width <= 0.14
-    one = sum(scores(given, np.minimum(folds, 0), given.plate.controls.batch == b) for b in (0, 1))
+    one = sum(scores(given, np.minimum(folds, 0), given.controls.batch == b) for b in (0, 1))
     assert one.contained >= 72 and one.mean_width / 2 <= 0.19
 
 
@@ -45,11 +46,11 @@ def test_costea():
     ours, raw = checked.validation.iloc[0], checked.validation.iloc[1]
     assert raw.median_l1 == pytest.approx(0.534, abs=0.001)
     assert ours.contained >= 26 and ours.median_l1 < 0.13
-    assert checked.result.batches.set_index("batch").noise.idxmin() == "W"
+    assert checked.batches.set_index("batch").noise.idxmin() == "W"
 
 
 def test_karstens():
-    found = scores(calibrate(**public_plates.karstens()).given, np.arange(9) % 3)
+    found = scores(calibrate(**public_plates.karstens()).plate, np.arange(9) % 3)
     assert found.contained >= 7 and found.mean_width <= 0.35
     assert found.median_l1 < 0.78 / 2
 

@@ -8,8 +8,7 @@ import pandas as pd
 from biascal.book.simulation.containment import fit_simulated
 from biascal.book.simulation.plates import PlateDesign
 from biascal.defaults import AMOUNT_ERROR
-from biascal.models.default.contrasts import amount_changes, amounts_from
-from biascal.models.methods import Settings
+from biascal.models.base import Settings
 from biascal.parallel import run_tasks
 from biascal.plate.scores import covered
 
@@ -25,13 +24,13 @@ def score_amounts(
 
 def _one_plate(level: float, design: PlateDesign, rng: np.random.Generator) -> pd.DataFrame:
     fitted, plate, shares = fit_simulated(design, Settings(level=level), rng)
-    fit, truth = fitted.default, shares * 100 ** rng.random((len(shares), 1))
+    fit, truth = fitted.model, shares * 100 ** rng.random((len(shares), 1))
     status = np.where(np.arange(truth.shape[1]) < design.members, "measured", "unmeasured")
     parts = []
     for route, spike, exact in (("spike", 0, truth[:, 0]), ("load", None, truth.sum(axis=1))):
         known = exact * np.exp(rng.normal(0, AMOUNT_ERROR, len(exact)))
-        each = amounts_from(fit, plate.samples, known, spike, AMOUNT_ERROR, level)
-        change = amount_changes(fit, plate.samples[:2], known[:2], spike, AMOUNT_ERROR, level, rng)
+        each = fit.amounts(plate.samples, known, spike, AMOUNT_ERROR, level)
+        change = fit.amount_changes(plate.samples[:2], known[:2], spike, AMOUNT_ERROR, level, rng)
         cases = {"amount": (each, truth), "fold change": (change, truth[1:2] / truth[0])}
         for quantity, (found, true) in cases.items():
             with np.errstate(divide="ignore"):

@@ -8,9 +8,9 @@ import pandas as pd
 
 from biascal.book.simulation.plates import PlateDesign, simulate_plate
 from biascal.errors import InputError
-from biascal.models.default.fit import Plate
-from biascal.models.default.libraries import libraries
-from biascal.models.methods import Fitted, Settings, fit_method, screen
+from biascal.models.base import Calibration, Controls, Settings
+from biascal.models.libraries import libraries
+from biascal.models.methods import METHODS
 from biascal.parallel import run_tasks
 from biascal.plate.scores import contained, covered
 from biascal.simplex import Array, closure, l1_distance
@@ -18,14 +18,14 @@ from biascal.simplex import Array, closure, l1_distance
 
 def fit_simulated(
     design: PlateDesign, settings: Settings, rng: np.random.Generator
-) -> tuple[Fitted, Plate, Array]:
+) -> tuple[Calibration, Controls, Array]:
     """Simulate a plate and fit it. The last result is the samples' truth, for scoring."""
     made = simulate_plate(design, rng)
     biomass = made.biomass if design.least_biomass < 1 else None
     every, first = libraries(made.reads, made.batch, biomass), design.controls + design.blanks
     controls, blanks = every[: design.controls], every[design.controls : first]
-    plate = Plate(controls, made.nominal, blanks, every[first:], design.batches)
-    return fit_method(plate, screen(plate, settings), settings, rng)[0], plate, made.truth[first:]
+    plate = Controls(controls, made.nominal, blanks, every[first:], design.batches)
+    return METHODS[settings.method].fit(plate, settings, rng), plate, made.truth[first:]
 
 
 def score_designs(
@@ -53,7 +53,8 @@ def _score_design(
             fitted, plate, truth = fit_simulated(design, settings, rng)
         except InputError:
             continue
-        whole, taxon, panel = fitted.bands(plate.samples, settings.level)
+        bands, n_taxa = fitted.predict(plate.samples, settings.level), truth.shape[1]
+        whole, taxon, panel = bands.dense(n_taxa), bands.dense(n_taxa, at_once=False), bands.panel
         singly = covered(taxon, truth)
         others = slice(design.members, design.members + design.others)
         rows.append(
@@ -65,7 +66,7 @@ def _score_design(
                 "measured": singly[:, : design.members].mean(),
                 "unmeasured": singly[:, others].mean() if design.others else np.nan,
                 "l1": np.median(l1_distance(whole.estimate, truth)),
-                "raw_l1": np.median(l1_distance(closure(plate.samples.reads), truth)),
+                "raw_l1": np.median(l1_distance(closure(plate.samples.reads.toarray()), truth)),
             }
         )
     each = pd.DataFrame(rows)

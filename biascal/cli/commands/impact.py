@@ -3,9 +3,10 @@
 import argparse
 from typing import Any
 
-from biascal.cli.common import announce, recorded
-from biascal.cli.plate import add_plate, plate_files, plate_options
+from biascal.cli.common import announce
+from biascal.cli.plate import add_plate, plate_arguments
 from biascal.errors import InputError
+from biascal.plate.options import PlateOptions
 
 
 def add_parser(choices: Any) -> None:
@@ -14,7 +15,7 @@ def add_parser(choices: Any) -> None:
     parser = choices.add_parser("impact", help=summary, description=summary)
     parser.add_argument("--group", metavar="COLUMN", help="each level is set against the first")
     parser.add_argument("--ratio-to", metavar="TAXON", help="(the geometric mean of all taxa)")
-    add_plate(parser)
+    add_plate(parser, PlateOptions)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -22,11 +23,11 @@ def run(args: argparse.Namespace) -> None:
     from biascal.io.results import results_folder, write_csv
     from biascal.plate.impact.workflow import impact
 
-    options = plate_options(args)
+    options = plate_arguments(args, PlateOptions)
     if not args.group and not args.example:
         raise InputError("impact needs --samples FILE and --group COLUMN, or --example.")
-    with results_folder(args.output, "impact", recorded(args), plate_files(args)) as folder:
-        result = impact(args.counts, args.group or "Group", args.ratio_to, **options)
+    with results_folder(args.output, "impact", options, options.values()) as folder:
+        result = impact(group=args.group or "Group", ratio_to=args.ratio_to, **options)
         write_csv(result.conclusions, folder / "conclusions.csv")
         write_csv(result.fold_changes, folder / "group_fold_changes.csv")
         write_csv(result.diversity, folder / "diversity.csv")

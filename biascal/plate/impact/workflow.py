@@ -10,10 +10,10 @@ import pandas as pd
 from biascal.errors import InputError, listing
 from biascal.io.load import Source, sheet_column
 from biascal.io.sheet import check_levels
-from biascal.models.default.draws import efficiency_draws
+from biascal.options import resolve
 from biascal.parallel import run_tasks, workers
-from biascal.plate.calibrate import calibrate_plate
-from biascal.plate.contrasts import default_fit
+from biascal.plate.contrasts import default_model
+from biascal.plate.fitting import check_transfer, fit_plate
 from biascal.plate.impact import measures
 from biascal.plate.impact.conclusions import (
     GLOBAL_MEASURES,
@@ -22,7 +22,8 @@ from biascal.plate.impact.conclusions import (
     flipping_biases,
     judge_conclusions,
 )
-from biascal.plate.reading import PlateInput, PlateOptions, read_plate
+from biascal.plate.options import PlateOptions
+from biascal.plate.reading import Plate, read_plate
 from biascal.simplex import Array
 
 DRAWS = 200
@@ -74,9 +75,10 @@ def impact(
     Takes the options of `calibrate`; controls are optional. Ratios are to the taxon `ratio_to`,
     or else to the geometric mean of all taxa.
     """
+    options = resolve(PlateOptions, options)
     given = read_plate(counts, options)
     labels, names, notices = _groups(given, group)
-    samples = given.plate.samples[given.samples.get_indexer(labels.index)]
+    samples = given.controls.samples[given.sample_ids.get_indexer(labels.index)]
     seen = samples.reads.sum(axis=0) > 0
     reference = None if ratio_to is None else given.taxon(ratio_to, "--ratio-to")
     if reference is not None and not seen[reference]:
@@ -84,20 +86,22 @@ def impact(
     reference = None if reference is None else int(seen[:reference].sum())
     # Shares have no reads to add half of, so a zero gets half of the smallest share seen.
     pseudocount = measures.PSEUDOCOUNT * np.maximum(samples.undetected[:, None] / 3, 1)
-    raw = Groups(samples.reads[:, seen], pseudocount, labels.map(names.index).to_numpy(), reference)
+    raw = Groups(
+        samples.reads[:, seen].toarray(), pseudocount, labels.map(names.index).to_numpy(), reference
+    )
 
     batches, place = np.unique(samples.batch, return_inverse=True)
     own, logs = raw, np.zeros((0, len(batches), seen.sum()))
     if given.saved or len(given.experiment.nominal):
-        result = calibrate_plate(given)
-        fit, notices = default_fit(result.fitted, "impact"), (*notices, *result.notices)
-        draws = efficiency_draws(fit, batches, DRAWS, given.rng())
+        check_transfer(given, result := fit_plate(given))
+        fit, notices = default_model(given, result.fit, "impact"), (*notices, *result.notices)
+        draws = fit.efficiency_draws(batches, DRAWS, given.rng())
         logs = np.concatenate([np.log(fit.efficiency(batches))[None], draws])[..., seen]
-        own = raw._replace(reads=fit.background.own_reads(samples)[:, seen])
+        own = raw._replace(reads=samples.table(fit.own_reads(samples))[:, seen].toarray())
     else:
         notices += given.notices
     level, seed = given.settings.level, int(given.rng().integers(2**32))
-    with workers(given.options.get("jobs", 1), given.options.get("scheduler")):
+    with workers(options.get("jobs", 1), options.get("scheduler")):
         work = partial(_analyse_draws, own, place, seed)
         parts = run_tasks(work, np.array_split(logs, 10), given.rng(), "draws")
     before, after = analyse(raw, np.zeros(1), seed), [each for part in parts for each in part]
@@ -131,8 +135,8 @@ def impact(
     )
 
 
-def _groups(given: PlateInput, column: str) -> tuple[pd.Series, list[str], tuple[str, ...]]:
-    labels = sheet_column(given.experiment.sheet, column, "--group")[given.samples]
+def _groups(given: Plate, column: str) -> tuple[pd.Series, list[str], tuple[str, ...]]:
+    labels = sheet_column(given.experiment.sheet, column, "--group")[given.sample_ids]
     blank = labels.str.fullmatch(r"|NA|N/A|#N/A|NaN|nan")
     lacking, labels = labels.index[blank], labels[~blank]
     check_levels(labels, f"--group: column {column!r}")

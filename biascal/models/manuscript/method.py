@@ -1,0 +1,110 @@
+"""The manuscript's four methods as a `Calibration`. They use every mock, reads alone, no blanks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from biascal.errors import FitError
+from biascal.models.base import Bands, Controls, Prediction, Settings, new_columns, panel_bands
+from biascal.models.default.adapter import Model, fit_rows, screen
+from biascal.models.libraries import Libraries
+from biascal.models.manuscript.contaminated import ContaminatedFit
+from biascal.models.manuscript.one_control import OneControlFit
+from biascal.simplex import Array
+
+Estimates = OneControlFit | ContaminatedFit
+
+
+@dataclass(frozen=True)
+class ManuscriptFit:
+    """A manuscript method, fitted to the members' columns and the batches that have mocks.
+
+    Attributes
+    ----------
+    batch_row
+        Each batch's row in `fit`; -1 if it has no mock. The last entry is for a new batch.
+    model
+        The default model of the same mocks, which tests later ones for drift.
+    """
+
+    panel: Array
+    batch_row: Array
+    fit: Estimates
+    model: Model
+
+    def has_controls(self, batch: Array) -> Array:
+        return self.batch_row[batch] >= 0
+
+    def efficiency(self, batch: Array | int) -> Array:
+        efficiency = np.ones_like(self.model.efficiency(batch))
+        efficiency[..., self.panel] = self.fit.efficiency[self.batch_row[batch]]
+        return efficiency
+
+    def efficiency_bounds(self, batch: int, level: float) -> Prediction:
+        every = Prediction(self.fit.efficiency, *self.fit.efficiency_interval(level))
+        return every[self.batch_row[batch]]
+
+    def own_reads(self, samples: Libraries) -> Array:
+        return np.asarray(samples.reads.data)
+
+    def reagent_share(self, samples: Libraries) -> Array:
+        return np.full(len(samples), np.nan)
+
+    def predict(self, samples: Libraries, level: float) -> Bands:
+        reads, rows = samples.reads[:, self.panel].toarray(), self.batch_row[samples.batch]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = self.fit.predict(reads, rows, level)
+        unread = ~reads.any(axis=1, keepdims=True) | (rows < 0)[:, None]
+        parts = zip((np.nan, 0, 1), (found.estimate, found.lower, found.upper), strict=True)
+        within = Prediction(*(np.where(unread, *part) for part in parts))
+        total = (reads / self.fit.efficiency[rows]).sum(axis=1, keepdims=True)
+        measured = csr_array(np.nan_to_num(within.estimate) * total)
+        placed = measured.data, self.panel[measured.indices], measured.indptr
+        others = samples.table(samples.reads.data * ~np.isin(samples.column, self.panel))
+        return panel_bands(others + csr_array(placed, others.shape), self.panel, within)
+
+    def for_taxa(self, index: Array) -> Self:
+        return replace(self, panel=new_columns(self.panel, index), model=self.model.for_taxa(index))
+
+    def notices(self, taxa: Sequence[str]) -> Iterator[str]:
+        yield "This method takes the nominal values as exact; --nominal-error does not enter it."
+        if isinstance(self.fit, ContaminatedFit):
+            if self.fit.rank < self.fit.full_rank:
+                yield "These controls cannot tell contamination from efficiency: many fits agree."
+            if self.fit.at_bound:
+                yield "A parameter of the fit lies at its bound."
+
+    def description(self) -> Iterator[str]:
+        yield "The nominal compositions were assumed exact."
+
+
+def members_only(controls: Controls) -> tuple[Controls, Array]:
+    """The mocks' member columns, with their batches numbered afresh; and each batch's number."""
+    with_mocks, batch = np.unique(controls.batch, return_inverse=True)
+    batch_row = np.full(controls.n_batches + 1, -1)
+    batch_row[with_mocks] = np.arange(len(with_mocks))
+    counts, nominal = (table[:, controls.members] for table in (controls.counts, controls.nominal))
+    return Controls.of_mocks(counts, nominal, batch), batch_row
+
+
+def fit_manuscript(
+    estimate: Callable[[Controls, np.random.Generator], Estimates],
+    controls: Controls,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> ManuscriptFit:
+    """Run one method's `estimate` on all the mocks. Raises `FitError` if it does not converge."""
+    screening = screen(controls, settings)
+    has_members = (controls.counts * controls.nominal).any(axis=1)
+    rows = np.flatnonzero(screening.kept if screening.kept.any() else has_members)
+    model = fit_rows(controls, rows, screening.used, settings)
+    mocks, batch_row = members_only(controls)
+    fit = estimate(mocks, rng)
+    if isinstance(fit, ContaminatedFit) and not fit.converged:
+        raise FitError(
+            f"The {settings.method} fit did not converge. Add controls, or use the default method."
+        )
+    return ManuscriptFit(controls.members, batch_row, fit, model)

@@ -1,0 +1,128 @@
+"""Check a plate's controls, and fit a calibration to them or apply a saved one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from biascal.errors import InputError, listing, worded
+from biascal.io.calibration_file import SavedCalibration
+from biascal.models.base import Calibration
+from biascal.models.default.adapter import screen
+from biascal.plate.checks import batch_tables, blank_verdicts, mock_verdicts
+from biascal.plate.reading import Plate
+from biascal.simplex import Array
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A plate's calibration, and the checks of its controls.
+
+    Attributes
+    ----------
+    fit, calibration
+        The fit in this table's columns, and with the names that let it be saved.
+    kept
+        Which mocks the method takes: those that passed, or with the manuscript's all of them.
+    controls, batches, control_chart
+        As in the result of `calibrate`.
+    """
+
+    fit: Calibration
+    calibration: SavedCalibration
+    kept: Array
+    controls: pd.DataFrame
+    batches: pd.DataFrame
+    control_chart: pd.DataFrame
+    notices: tuple[str, ...]
+
+
+def fit_plate(plate: Plate) -> Fitted:
+    """Raises `InputError` if no control can be used, and `FitError` if the fit fails."""
+    controls, settings, saved = plate.controls, plate.settings, plate.saved
+    if not saved and not len(plate.experiment.nominal):
+        raise InputError(
+            "There are no controls. Give --nominal FILE, or --standard NAME with --controls ID,ID, "
+            "or --calibration FILE."
+        )
+    screening = screen(controls, settings)
+    kept, mocks = screening.kept | plate.method.from_manuscript, mock_verdicts(plate, screening)
+    if len(mocks) and not kept.any():
+        raise InputError(
+            "No control passed its checks:\n"
+            + "".join(f"  {row.sample!r}: {row.reason}\n" for row in mocks.head(4).itertuples())
+            + "Check their ids and compositions. For mocks added to samples, give --spike-in."
+        )
+    if saved:
+        fit = saved.fitted.for_taxa(pd.Index(saved.taxa).get_indexer(plate.taxa))
+    else:
+        fit = plate.method.fit(controls, settings, plate.rng())
+    lacking = plate.sample_ids[~fit.has_controls(controls.samples.batch)]
+    uncontrolled = sorted(set(plate.experiment.batch[lacking]))
+    if uncontrolled and plate.method.from_manuscript:
+        raise InputError(
+            f"--method={settings.method} needs a control in every batch, and "
+            f"{listing(uncontrolled)} has none. Merge batches, or use the default method."
+        )
+    calibration = saved or SavedCalibration(
+        method=settings.method,
+        taxa=list(plate.taxa),
+        members=list(plate.taxa[controls.members]),
+        batches=plate.batches,
+        batch_column=plate.batch_column,
+        biomass_column=plate.biomass_column,
+        standard=plate.standard,
+        fitted=fit,
+    )
+    verdicts = pd.concat([mocks, blank_verdicts(plate, fit.model)], ignore_index=True)
+    batches, chart = batch_tables(plate, fit.model, screening)
+    notices = _notices(plate, fit, verdicts, batches, uncontrolled)
+    return Fitted(fit, calibration, kept, verdicts, batches, chart, tuple(map(worded, notices)))
+
+
+def check_transfer(plate: Plate, fitted: Fitted) -> None:
+    """Raise `InputError` if the plate's mocks contradict its saved calibration."""
+    refused = fitted.batches[fitted.batches["verdict"] == "fail"]
+    if plate.saved and len(refused):
+        worst = refused.loc[refused["p_value"].idxmin()]
+        batch = plate.experiment.batch[plate.mock_ids]
+        raise InputError(
+            f"The saved calibration does not apply to batch {listing(refused['batch'])}. In "
+            f"{listing(batch.index[batch == worst['batch']])} the efficiencies differ from it by a "
+            f"range of {worst['drift']:.1f} on the log scale (p = {worst['p_value']:.1g}). "
+            "Leave out --calibration to fit these controls."
+        )
+
+
+def _notices(
+    plate: Plate,
+    fit: Calibration,
+    verdicts: pd.DataFrame,
+    batches: pd.DataFrame,
+    uncontrolled: list[str],
+) -> Iterator[str]:
+    for row in verdicts[verdicts["verdict"] == "fail"].itertuples():
+        yield f"{str(row.role).title()} {row.sample!r}: {row.reason}"
+    for row in batches[(batches["verdict"] == "warn") & bool(plate.saved)].itertuples():
+        yield (
+            f"The controls of batch {row.batch!r} fit the saved calibration poorly "
+            f"(p = {row.p_value:.2g}); fitting them afresh is safer."
+        )
+    yield from plate.notices
+    if uncontrolled:
+        yield (
+            f"Batch {listing(uncontrolled)} has no control in the calibration. It takes the common "
+            "efficiencies, with wider intervals; another protocol may lie outside even those."
+        )
+    if plate.saved and not len(plate.mock_ids):
+        yield "No control in these data tests whether the saved calibration still applies."
+    if plate.saved and not plate.saved.batch_column and not plate.batch_column:
+        yield "These samples are taken as part of the calibration's own run; if not, give --batch."
+    if plate.experiment.kind == "relative":
+        yield "The table holds shares, not reads: counting noise is left to the replicates to show."
+    yield from fit.notices(list(plate.taxa))
+    if plate.settings.method != "default" and len(fit.panel) < len(plate.taxa):
+        yield (
+            "This method bounds shares within the measured taxa only. Whole-sample bounds start "
+            "at 0, and are 0 to 1 for other taxa; use the panel columns."
+        )

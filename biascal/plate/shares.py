@@ -1,0 +1,117 @@
+"""A plate's calibrated shares as tables: the long one, and a row for each sample."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from biascal.models.base import Bands, Calibration
+from biascal.plate.long_table import long_table, runs
+from biascal.plate.reading import Plate
+from biascal.simplex import Array
+
+MOST_ROWS = 2_000_000
+_STATUS = pd.Index(["measured", "unmeasured"])
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Samples by taxa, sparse.
+
+    Attributes
+    ----------
+    panel
+        The columns of the measured taxa.
+    abridged
+        The long table leaves out the unmeasured taxa that a sample has no reads of.
+    """
+
+    samples: pd.Index
+    taxa: pd.Index
+    panel: Array
+    observed: csr_array
+    estimate: csr_array
+    bands: Bands
+    abridged: bool
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        """The long table, a few samples at a time."""
+        usual = self.observed.nnz / max(len(self.samples), 1) + len(self.panel)
+        for rows in runs(len(self.samples), usual if self.abridged else len(self.taxa)):
+            yield self.table(rows)
+
+    def table(self, rows: slice) -> pd.DataFrame:
+        """The long table of a run of samples."""
+        bands, n_taxa = self.bands[rows], len(self.taxa)
+        observed = _at(self.observed[rows], bands)
+        if self.abridged:
+            kept = (observed > 0) | np.isin(bands.column, self.panel)
+            row, column, observed = bands.row[kept], bands.column[kept], observed[kept]
+            whole, taxon = bands.whole[kept], bands.taxon[kept]
+        else:
+            whole, taxon = bands.dense(n_taxa), bands.dense(n_taxa, at_once=False)
+            observed = self.observed[rows].toarray()
+            row, column = np.divmod(np.arange(observed.size), n_taxa)
+        measured, order = np.isin(column, self.panel), np.argsort(self.panel)
+        within = {f"panel_{name}": np.full(len(row), np.nan) for name in vars(bands.panel)}
+        for name, values in vars(bands.panel).items():
+            within[f"panel_{name}"][measured] = values[:, order].ravel()
+        return long_table(
+            self.samples[rows],
+            self.taxa,
+            (row, column),
+            status=pd.Categorical.from_codes((~measured).astype("int8"), _STATUS),
+            observed=observed,
+            **vars(whole),
+            taxon_lower=taxon.lower,
+            taxon_upper=taxon.upper,
+            **within,
+        )
+
+    def unseen_bounds(self) -> dict[str, Array]:
+        """By sample, the largest upper bounds of the rows that an abridged table leaves out."""
+        bands = self.bands
+        dropped = (_at(self.observed, bands) == 0) & ~np.isin(bands.column, self.panel)
+        whole, taxon = bands.unseen_upper.copy(), bands.unseen_taxon_upper.copy()
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(whole, bands.row[dropped], bands.whole.upper[dropped])
+            np.maximum.at(taxon, bands.row[dropped], bands.taxon.upper[dropped])
+        return {"unseen_upper": whole, "unseen_taxon_upper": taxon}
+
+
+def predict_shares(plate: Plate, fit: Calibration, all_rows: bool) -> Shares:
+    """Calibrate the plate's samples."""
+    samples = plate.controls.samples
+    bands, shape = fit.predict(samples, plate.settings.level), samples.reads.shape
+    estimate = csr_array((bands.whole.estimate, (bands.row, bands.column)), shape)
+    estimate.eliminate_zeros()
+    observed = samples.table(samples.reads.data / samples.depth[samples.row])
+    abridged = not all_rows and shape[0] * shape[1] > MOST_ROWS
+    return Shares(plate.sample_ids, plate.taxa, fit.panel, observed, estimate, bands, abridged)
+
+
+def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame:
+    """What `sample_summary.csv` holds."""
+    samples, ids = plate.controls.samples, plate.sample_ids
+    return pd.DataFrame(
+        {
+            "sample": ids,
+            "batch": plate.experiment.batch[ids].to_numpy(),
+            "reads": samples.depth if plate.experiment.kind == "counts" else np.nan,
+            "biomass": np.where(samples.biomass > 0, samples.biomass, np.nan),
+            "measured_share": shares.estimate[:, fit.panel].sum(axis=1),
+            "observed_measured_share": shares.observed[:, fit.panel].sum(axis=1),
+            "reagent_share": fit.reagent_share(samples),
+            "subtracted_share": samples.sum_rows(samples.reads.data - fit.own_reads(samples))
+            / samples.depth,
+            "l1_change": abs(shares.estimate - shares.observed).sum(axis=1),
+            **(shares.unseen_bounds() if shares.abridged else {}),
+        }
+    )
+
+
+def _at(table: csr_array, bands: Bands) -> Array:
+    """A table's values in the listed cells."""
+    return np.asarray(table[bands.row, bands.column]) if len(bands.row) else np.zeros(0)
