@@ -17,7 +17,7 @@ from biascal.models.lognormal.bands import share_bounds
 from biascal.models.lognormal.counting import dispersion
 from biascal.models.lognormal.errors import UNSEEN, Cells, RunError, run_error
 from biascal.models.lognormal.posterior import Mocks, Posterior, fit_posterior, uninformed
-from biascal.models.lognormal.priors import PRIORS, Priors
+from biascal.models.lognormal.priors import PRIORS, Scales
 from biascal.simplex import Array, closure
 
 
@@ -50,6 +50,13 @@ class LognormalFit:
     def in_panel(self) -> Array:
         """Which members are measured: the largest group that the controls connect."""
         return np.asarray(self.group == np.bincount(self.group, minlength=1).argmax())
+
+    @cached_property
+    def member_of(self) -> Array:
+        """By column, and last for `UNSEEN`: the place among the members, or -1."""
+        member = np.full(self.n_taxa + 1, -1)
+        member[self.members] = np.arange(len(self.members))
+        return member
 
     @property
     def panel(self) -> Array:
@@ -98,9 +105,7 @@ class LognormalFit:
         row, column, place = listed_cells(places, np.r_[self.members, self.invisible])
         row, column = np.r_[row, np.arange(n)], np.r_[column, np.full(n, UNSEEN)]
         place = np.r_[place, np.zeros(n)].astype(int)
-        member = np.full(self.n_taxa + 1, -1)
-        member[self.members] = np.arange(len(self.members))
-        member = member[column]
+        member = self.member_of[column]
 
         def listed(by_cell: Array) -> Array:
             return np.asarray(np.r_[0, by_cell][place])
@@ -232,7 +237,7 @@ def detected(reads: Array, nominal: Array) -> tuple[Array, Array]:
 
 
 def fit_lognormal(
-    controls: Controls, background: Background, nominal_error: float = 0.0, prior: Priors = PRIORS
+    controls: Controls, background: Background, nominal_error: float = 0.0, prior: Scales = PRIORS
 ) -> LognormalFit:
     """Fit the efficiencies to what the `background` leaves of the mocks' members."""
     mocks, members = controls.mocks, controls.members

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from biascal.models.lognormal import priors
 from biascal.models.lognormal.counting import dispersion, linearise
 from biascal.models.lognormal.mixed_model import MixedModel, Solution
-from biascal.models.lognormal.priors import PRIORS, LogNormal, Priors
+from biascal.models.lognormal.priors import PRIORS, Scales
 from biascal.models.lognormal.scales import (
     Level,
     Likelihood,
@@ -67,13 +67,13 @@ class Posterior:
     run_correlation: Array
     repeatability: Array
     mixtures: Array
-    scales: Priors
+    scales: Scales
     run_noise: Array
     iterations: int
     converged: bool
 
 
-def uninformed(prior: Priors = PRIORS) -> Posterior:
+def uninformed(prior: Scales = PRIORS) -> Posterior:
     """The posterior when there is no mock."""
     nothing = np.zeros((1, 0))
     noise = prior.noise.median, np.hypot(prior.noise.log_sd, np.sqrt(2) * priors.NOISE_SPREAD)
@@ -81,7 +81,7 @@ def uninformed(prior: Priors = PRIORS) -> Posterior:
     return Posterior(*parts, prior, np.array([noise]), 0, True)
 
 
-def fit_posterior(mocks: Mocks, nominal_error: float = 0.0, prior: Priors = PRIORS) -> Posterior:
+def fit_posterior(mocks: Mocks, nominal_error: float = 0.0, prior: Scales = PRIORS) -> Posterior:
     """Efficiencies and scales; `nominal_error` is a further log s.d. of each label."""
     return _Propagation(mocks, nominal_error, prior, 0.0).posterior()
 
@@ -98,7 +98,7 @@ def failure_chances(mocks: Mocks) -> tuple[Array, Array]:
 class _Propagation:
     """The iteration. Its state is a working variance for each effect and a reading of each cell."""
 
-    def __init__(self, mocks: Mocks, nominal_error: float, prior: Priors, failure: float) -> None:
+    def __init__(self, mocks: Mocks, nominal_error: float, prior: Scales, failure: float) -> None:
         (n, n_taxa), n_runs = mocks.reads.shape, mocks.run.max() + 1
         self.mocks, self.prior, self.nominal_error = mocks, prior, nominal_error
         self.mixtures, mixture = np.unique(mocks.nominal.round(12), axis=0, return_inverse=True)
@@ -131,7 +131,7 @@ class _Propagation:
 
     def _iterate(self) -> None:
         step, last_move, efficiency = 0.7, np.zeros(1), np.zeros(len(self.loading))
-        for self.iterations in range(1, _MOST_STEPS + 1):  # noqa: B020
+        for self.iterations in range(1, _MOST_STEPS + 1):
             self.solution = Solution(self._model())
             of_cells = self.solution.likelihood(np.eye(len(self.design)))
             noise = Likelihood(
@@ -237,7 +237,7 @@ class _Propagation:
             correlation,
             np.minimum(repeatability, variance),
             self.mixtures,
-            Priors(**scales, molecules=self.molecules),
+            Scales(**scales, molecules=self.molecules),
             np.array(run_noise),
             self.iterations,
             self.converged,

@@ -1,6 +1,5 @@
 """Every prior and threshold of the default method. `docs/methods.md` has the reasons."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,19 +17,25 @@ class LogNormal(NamedTuple):
         return float(self.median**2 * np.exp(2 * self.log_sd**2))
 
 
-@dataclass(frozen=True)
-class Priors:
+class Scales(NamedTuple):
     """Standard deviations of the model's effects, on the log scale, and its molecules."""
 
-    efficiency: LogNormal = LogNormal(0.7, 0.8)
-    run: LogNormal = LogNormal(0.08, 0.5)
-    mixture: LogNormal = LogNormal(0.145, 0.45)
-    factor: LogNormal = LogNormal(0.07, 0.6)
-    noise: LogNormal = LogNormal(0.075, 0.5)
-    molecules: LogNormal = LogNormal(10_000, 2.0)
+    efficiency: LogNormal
+    run: LogNormal
+    mixture: LogNormal
+    factor: LogNormal
+    noise: LogNormal
+    molecules: LogNormal
 
 
-PRIORS = Priors()
+PRIORS = Scales(
+    efficiency=LogNormal(0.7, 0.8),
+    run=LogNormal(0.08, 0.5),
+    mixture=LogNormal(0.145, 0.45),
+    factor=LogNormal(0.07, 0.6),
+    noise=LogNormal(0.075, 0.5),
+    molecules=LogNormal(10_000, 2.0),
+)
 
 # The model's shape
 TAIL_DF = 5  # of Student's law, for every effect
@@ -55,3 +60,4 @@ FAILURE_RATE, FAILED_NOISE = 0.02, LogNormal(1.2, 0.4)  # of a library that is n
 
 # Drift
 REFUSE_BELOW, WARN_BELOW = 0.001, 0.05  # p-values
+DRIFT_DF = 20  # of the test's variances, which are partly assumed
