@@ -2,42 +2,27 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from biascal.errors import InputError
+from biascal.io.calibration_schema import restored_fit, stored_fit
+from biascal.io.calibration_v1 import digest_v1, from_version_1
 from biascal.io.results import write_json
 from biascal.models.base import Calibration
-from biascal.models.conformal import Conformal, ConformalFit
-from biascal.models.default.adapter import Model
-from biascal.models.default.background import Background
-from biascal.models.default.bursts import Bursts
-from biascal.models.default.efficiency import Efficiencies
-from biascal.models.default.fit import DefaultFit
-from biascal.models.default.noise import Noise
-from biascal.models.default.reagents import Reagents
-from biascal.models.default.strays import Strays
-from biascal.models.manuscript.contaminated import ContaminatedFit
-from biascal.models.manuscript.envelope import EnvelopeFit
-from biascal.models.manuscript.method import ManuscriptFit
-from biascal.models.manuscript.one_control import OneControlFit
 
-FORMAT = "biascal calibration"
-# Stored files name the fields of the classes below. A change to one needs a new version, and a
-# migration in `load`.
-FORMAT_VERSION = 1
-_CLASSES = (
-    *(DefaultFit, Efficiencies, Noise, Background, Strays, Bursts, Reagents),
-    *(ConformalFit, OneControlFit, ContaminatedFit, EnvelopeFit),
-)
+FORMAT, FORMAT_VERSION = "biascal calibration", 2
+_HEAD = "format", "format_version", "sha256"
+_NAMES = "method", "taxa", "members", "batches", "batch_column", "biomass_column", "standard"
 
 
 @dataclass(frozen=True)
 class SavedCalibration:
-    """A fit, with the names of its taxa and batches and of the sheet's columns that it used."""
+    """A fit, with the names of its taxa and batches and of the sheet's columns that it used.
+
+    `own_features` lists, for a member, the ids of the features that are the mock's own sequences.
+    """
 
     method: str
     taxa: list[str]
@@ -47,72 +32,40 @@ class SavedCalibration:
     biomass_column: str | None
     standard: str | None
     fitted: Calibration
+    own_features: dict[str, list[str]] = field(default_factory=dict)
 
     def save(self, path: str | Path) -> None:
         """Write the file that `--calibration` reads."""
-        content = {field.name: _encode(getattr(self, field.name)) for field in fields(self)}
-        head = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": _digest(content)}
+        content = {name: getattr(self, name) for name in (*_NAMES, "own_features")}
+        content |= stored_fit(self.fitted)
+        head = dict(zip(_HEAD, (FORMAT, FORMAT_VERSION, _digest(content)), strict=True))
         write_json(head | content, Path(path))
 
     @classmethod
     def load(cls, path: str | Path) -> "SavedCalibration":
-        """Read a file that this or any earlier release wrote."""
+        """Read a file that this or any earlier release wrote. Raises `InputError` for any other."""
         remedy = "Give --calibration the calibration.json of a run, unchanged."
         try:
             stored = json.loads(Path(path).read_bytes())
-            version, content = (
-                stored["format_version"],
-                {f.name: stored.get(f.name) for f in fields(cls)},
-            )
+            version = stored["format_version"]
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}. {remedy}") from None
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{path} is cut short or is not a calibration. {remedy}") from None
-        if version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             raise InputError(
-                f"{path} has format version {version}, and this release reads version "
+                f"{path} has format version {version}, and this release reads versions up to "
                 f"{FORMAT_VERSION}. Upgrade biascal."
             )
-        if stored.get("sha256") != _digest(content):
+        content = {name: value for name, value in stored.items() if name not in _HEAD}
+        if stored.get("sha256") != (digest_v1 if version == 1 else _digest)(content):
             raise InputError(f"{path} was changed after it was written. {remedy}")
-        return cls(**{name: _decode(value) for name, value in content.items()})
+        content = from_version_1(content) if version == 1 else content
+        names = {name: content[name] for name in (*_NAMES, "own_features")}
+        return cls(**names, fitted=restored_fit(content))
 
 
 def _digest(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _encode(value: Any) -> Any:
-    if isinstance(value, Model | Conformal | ManuscriptFit):
-        other = None if isinstance(value, Model) else _encode(value.fit)
-        if isinstance(value, ManuscriptFit):
-            places = {"columns": _encode(value.panel), "batch_row": _encode(value.batch_row)}
-            other = {"type": "ManuscriptFit", **places, "fit": other}
-        return {"type": "Fitted", "default": _encode(value.model.fit), "other": other}
-    if is_dataclass(value):
-        parts = {field.name: _encode(getattr(value, field.name)) for field in fields(value)}
-        return {"type": type(value).__name__} | parts
-    if isinstance(value, np.ndarray | np.generic | float):
-        # As text, because JSON has no NaN or infinity and its tools rewrite numbers.
-        array = np.asarray(value)
-        kind, numbers = array.dtype.kind, (array + 0).ravel().tolist()
-        return {"type": kind, "shape": list(array.shape), "values": " ".join(map(repr, numbers))}
-    return value
-
-
-def _decode(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if dtype := {"f": float, "i": int, "b": bool}.get(value["type"]):
-        array: np.ndarray = (
-            np.array(value["values"].split(), float).astype(dtype).reshape(value["shape"])
-        )
-        return array if array.ndim else array.item()
-    if value["type"] == "Fitted":
-        model, other = Model(_decode(value["default"])), value["other"]
-        if other and other["type"] == "ManuscriptFit":
-            panel, batch_row, fit = (_decode(other[key]) for key in ("columns", "batch_row", "fit"))
-            return ManuscriptFit(panel, batch_row, fit, model)
-        return Conformal(model, _decode(other)) if other else model
-    (kind,) = (kind for kind in _CLASSES if kind.__name__ == value["type"])
-    return kind(**{name: _decode(part) for name, part in value.items() if name != "type"})
+    # Tools that tidy JSON turn 1.0 into 1, which changes nothing.
+    canonical = json.loads(json.dumps(content), parse_int=float, parse_float=lambda x: float(x) + 0)
+    return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()

@@ -13,7 +13,7 @@ from biascal.models.libraries import Libraries, libraries
 from biascal.simplex import Array
 
 if TYPE_CHECKING:
-    from biascal.models.default.adapter import Model
+    from biascal.models.lognormal.fit import LognormalFit
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,6 @@ class Settings:
         The log-scale s.d. of the error in the mocks' labels.
     spike_in
         The mocks also hold unknown other taxa.
-    dilute
-        Blanks or biomass were given, so low input is to be expected.
     subtract
         Estimates leave out the expected unwanted reads. The bounds allow for them either way.
     """
@@ -38,7 +36,6 @@ class Settings:
     level: float = 0.95
     nominal_error: float = 0.0
     spike_in: bool = False
-    dilute: bool = False
     subtract: bool = True
 
 
@@ -158,7 +155,7 @@ class Calibration(Protocol):
         """The columns of the measured taxa."""
 
     @property
-    def model(self) -> "Model":
+    def model(self) -> "LognormalFit":
         """The default model of the same controls, which tests later ones for drift."""
 
     def has_controls(self, batch: Array) -> Array:

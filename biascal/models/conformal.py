@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from biascal.errors import InputError
 from biascal.models.base import Bands, Controls, Prediction, Settings, new_columns, panel_bands
-from biascal.models.default.adapter import Model, fit_rows, screen
 from biascal.models.libraries import Libraries
+from biascal.models.lognormal.fit import LognormalFit, around
+from biascal.models.lognormal.method import fit_mocks
+from biascal.models.lognormal.screening import screen_controls
 from biascal.simplex import Array, closure
 
 _CUSHION = 0.1  # of an even share; keeps the score finite at 0 and 1
@@ -33,9 +34,9 @@ class ConformalFit:
         """Every composition whose score would not rank among the worst."""
         _check_enough(len(self.scores), level, "the calibration has")
         rank = math.ceil(round((len(self.scores) + 1) * level, 9))
-        reach = np.sort(self.scores)[rank - 1] * (1 + 1e-12)
+        margin = np.sort(self.scores)[rank - 1] * (1 + 1e-12)
         cushion = _CUSHION / estimate.shape[1]
-        lower, upper = (expit(_stretch(estimate) + sign * reach) for sign in (-1, 1))
+        lower, upper = (expit(_stretch(estimate) + sign * margin) for sign in (-1, 1))
         lower, upper = (np.clip(end * (1 + 2 * cushion) - cushion, 0, 1) for end in (lower, upper))
         return lower, upper
 
@@ -44,7 +45,7 @@ class ConformalFit:
 class Conformal:
     """The default model's estimates with conformal bounds, as a `Calibration`."""
 
-    model: Model
+    model: LognormalFit
     fit: ConformalFit
 
     @property
@@ -70,13 +71,9 @@ class Conformal:
         return self.model.reagent_share(samples)
 
     def predict(self, samples: Libraries, level: float) -> Bands:
-        amounts = _amounts(self.model, samples)
+        amounts = samples.table(self.model.amounts(samples))
         estimate = closure(amounts[:, self.panel].toarray())
-        lower, upper = self.fit.bounds(estimate, level)
-        unread = np.isnan(estimate)
-        lower = np.where(unread, 0, np.minimum(lower, estimate))
-        upper = np.where(unread, 1, np.maximum(upper, estimate))
-        return panel_bands(amounts, self.panel, Prediction(estimate, lower, upper))
+        return panel_bands(amounts, self.panel, around(estimate, *self.fit.bounds(estimate, level)))
 
     def for_taxa(self, index: Array) -> Self:
         fit = replace(self.fit, columns=new_columns(self.panel, index))
@@ -90,21 +87,19 @@ class Conformal:
 
 
 def fit_conformal(controls: Controls, settings: Settings, rng: np.random.Generator) -> Conformal:
-    """Fit the default model to some mocks, and score the rest. Raises `InputError` if too few."""
-    screening = screen(controls, settings)
-    kept = np.flatnonzero(screening.kept)
-    split = split_controls(controls.nominal[kept], settings.level, rng)
-    training, scored = (kept[part] for part in split)
-    model, columns = fit_rows(controls, training, screening.used, settings), controls[kept].members
-    estimate = closure(_amounts(model, controls.mocks[scored])[:, columns].toarray())
+    """Fit the default model to some mocks, and score the rest. Raises `InputError` if too few.
+
+    The scored mocks are treated exactly as targets are: never screened, and seen by the fit only
+    as unlabelled samples. A failed library must count among the scores, since a target can fail.
+    """
+    training, scored = split_controls(controls.nominal, settings.level, rng)
+    mocks, columns = controls.mocks[scored], controls.members
+    unlabelled = replace(controls, samples=mocks + controls.samples)
+    kept = screen_controls(unlabelled[training], settings.spike_in).kept
+    model = fit_mocks(unlabelled, training[kept], settings)
+    estimate = closure(mocks.table(model.amounts(mocks))[:, columns].toarray())
     scores = conformity_scores(estimate, controls.nominal[scored][:, columns])
     return Conformal(model, ConformalFit(columns, scores))
-
-
-def _amounts(model: Model, samples: Libraries) -> csr_array:
-    batches, place = np.unique(samples.batch, return_inverse=True)
-    efficiency = model.efficiency(batches)[place[samples.row], samples.column]
-    return samples.table(model.own_reads(samples) / efficiency)
 
 
 def fewest_scored(level: float) -> int:
@@ -129,8 +124,11 @@ def split_controls(nominal: Array, level: float, rng: np.random.Generator) -> tu
 
 
 def conformity_scores(estimate: Array, truth: Array) -> Array:
-    """Each sample's largest error in cushioned log odds."""
-    return np.abs(_stretch(estimate) - _stretch(truth)).max(axis=1)
+    """Each sample's largest error in cushioned log odds.
+
+    One with no estimate scores 0, because its bounds of 0 and 1 always hold.
+    """
+    return np.nan_to_num(np.abs(_stretch(estimate) - _stretch(truth)).max(axis=1))
 
 
 def _stretch(shares: Array) -> Array:

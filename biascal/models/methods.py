@@ -8,7 +8,7 @@ import numpy as np
 
 from biascal.models.base import Calibration, Controls, Settings
 from biascal.models.conformal import fit_conformal
-from biascal.models.default.adapter import fit_model
+from biascal.models.lognormal.method import fit_default
 from biascal.models.manuscript.contaminated import fit_contamination, fit_dm
 from biascal.models.manuscript.envelope import fit_envelope
 from biascal.models.manuscript.method import fit_manuscript
@@ -39,10 +39,10 @@ class Method:
 
 METHODS = {
     "default": Method(
-        fit_model,
-        "a log-normal model with counting noise and a heavy-tailed background",
-        "The intervals are model-based: they hold if samples are as noisy as the controls and "
-        "share their efficiencies.",
+        fit_default,
+        "a heavy-tailed mixed model of bias and noise, and a model of unwanted reads",
+        "The intervals are model-based: they hold if samples differ from the controls no more "
+        "than one mock does from another.",
         from_manuscript=False,
     ),
     "conformal": Method(

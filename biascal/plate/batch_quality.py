@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from biascal.models.default.adapter import Readings
+from biascal.models.lognormal.drift import Readings
 from biascal.simplex import Array, centre
 
 _DRAWS = 2000
@@ -25,15 +25,12 @@ class Quality(NamedTuple):
     noise_upper: float
 
 
-def protocol_quality(
-    readings: Readings, rows: Array, level: float, rng: np.random.Generator
-) -> Quality:
-    """From the controls in `rows` alone, with no pooling over batches."""
-    own = Readings(readings.logs[rows], readings.weight[rows])
+def protocol_quality(own: Readings, level: float, rng: np.random.Generator) -> Quality:
+    """From one batch's controls alone, with no pooling over batches."""
     held, tails = (own.weight > 0).any(axis=0), np.array([1 - level, 1 + level]) / 2
     if held.sum() < 2:
         return Quality(*[np.nan] * 6)
-    logs, covariance = readings.mean(rows)
+    logs, covariance = own.mean()
     root = np.linalg.cholesky(covariance[np.ix_(held, held)])
     errors = centre(rng.standard_normal((_DRAWS, held.sum())) @ root.T)
     bias = float(np.std(logs[held], ddof=1))

@@ -12,10 +12,10 @@ from biascal.models.base import Calibration
 from biascal.options import documented, resolve
 from biascal.parallel import workers
 from biascal.plate.calibrated import Calibrated, Further
+from biascal.plate.contaminants import contaminant_table
 from biascal.plate.contrasts import Amount, amount_parts, fold_change_table, ratio_parts
 from biascal.plate.fitting import check_transfer, fit_plate
 from biascal.plate.methods_text import methods_text
-from biascal.plate.old_contaminants import contaminant_table
 from biascal.plate.options import CalibrateOptions
 from biascal.plate.reading import Plate, read_plate
 from biascal.plate.shares import MOST_ROWS, predict_shares, sample_table

@@ -7,7 +7,14 @@ import pandas as pd
 
 from biascal.bounds.radius import drift_bound
 from biascal.errors import listing
-from biascal.models.default.adapter import Model, Screening, Verdict
+from biascal.models.lognormal.drift import (
+    common_departures,
+    drift_from_fit,
+    drift_from_others,
+    readings,
+)
+from biascal.models.lognormal.fit import LognormalFit
+from biascal.models.lognormal.screening import Screening, Verdict
 from biascal.plate.batch_quality import protocol_quality
 from biascal.plate.reading import Plate
 
@@ -22,6 +29,8 @@ def mock_verdicts(plate: Plate, screening: Screening) -> pd.DataFrame:
     empty = plate.empty_controls.intersection(plate.experiment.nominal.index, sort=False)
     kept = plate.method.from_manuscript and not plate.saved
     outcome = " Kept: this method uses every control." if kept else " Left out."
+    if plate.settings.method == "conformal":
+        outcome = " It may be scored, as a failed sample would be, but is not fitted."
     found = [
         each._replace(reason=each.reason + outcome * (each.verdict == "fail"))
         for each in screening.verdicts
@@ -30,19 +39,19 @@ def mock_verdicts(plate: Plate, screening: Screening) -> pd.DataFrame:
     return _named(plate, plate.mock_ids.append(empty), found, "control", plate.mock_ids)
 
 
-def blank_verdicts(plate: Plate, model: Model) -> pd.DataFrame:
+def blank_verdicts(plate: Plate, model: LognormalFit) -> pd.DataFrame:
     """The same for every blank."""
     empty = plate.empty_controls.difference(plate.experiment.nominal.index, sort=False)
     unused = "Not used: only a new fit by the default or conformal method learns from blanks."
     found, mocks = [Verdict("warn", unused)] * len(plate.blank_ids), plate.mock_ids
     if model.evidence and not plate.saved and not plate.method.from_manuscript:
-        found, mocks = model.evidence.blank_verdicts, mocks[model.evidence.controls]
+        found, mocks = model.evidence.blank_verdicts, mocks[model.mock_rows]
     found = found + [Verdict("warn", "Empty blank: skipped.")] * len(empty)
     return _named(plate, plate.blank_ids.append(empty), found, "blank", mocks)
 
 
 def batch_tables(
-    plate: Plate, model: Model, screening: Screening
+    plate: Plate, model: LognormalFit, screening: Screening
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Two tables from the mocks that passed.
 
@@ -52,11 +61,14 @@ def batch_tables(
     """
     kept, level, rows = screening.kept, plate.settings.level, []
     batch = plate.experiment.batch[plate.mock_ids[kept]]
-    found = model.readings(plate.controls[kept], screening.used[kept])
+    found = readings(model, plate.controls[kept])
     for name in sorted(set(batch)):
         own = (batch == name).to_numpy()
-        row = [name, int(own.sum()), *protocol_quality(found, own, level, plate.rng())]
-        drift = model.drift(found, own, plate.batch_code(name) if plate.saved else None, level)
+        row = [name, int(own.sum()), *protocol_quality(found.subset(own), level, plate.rng())]
+        if plate.saved:
+            drift = drift_from_fit(model, found.subset(own), plate.batch_code(name), level)
+        else:
+            drift = drift_from_others(model, found, own, level)
         if np.isnan(drift.p_value):
             rows.append([*row, *[np.nan] * 5, ""])
         else:
@@ -66,7 +78,7 @@ def batch_tables(
         "sample": batch.index[mock],
         "batch": batch.to_numpy()[mock],
         "taxon": plate.taxa[model.panel[taxon]],
-        "departure": model.departures(found)[cells],
+        "departure": common_departures(model, found)[cells],
         "sd": found.weight[cells] ** -0.5,
     }
     return pd.DataFrame(rows, columns=_BATCH_COLUMNS.split()), pd.DataFrame(chart)

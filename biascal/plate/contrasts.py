@@ -11,7 +11,8 @@ from biascal.errors import InputError, listing
 from biascal.io.labels import as_names, find_samples
 from biascal.io.load import sheet_numbers
 from biascal.models.base import Calibration, Prediction
-from biascal.models.default.adapter import Model
+from biascal.models.lognormal import contrasts
+from biascal.models.lognormal.fit import LognormalFit
 from biascal.options import declared
 from biascal.plate.long_table import long_table, runs
 from biascal.plate.options import CalibrateOptions
@@ -30,7 +31,7 @@ class Amount(NamedTuple):
     error: float = AMOUNT_ERROR
 
 
-def default_model(plate: Plate, fit: Calibration, wanted: str) -> Model:
+def default_model(plate: Plate, fit: Calibration, wanted: str) -> LognormalFit:
     """The model, for something that only the default method gives. Raises `InputError`."""
     if plate.settings.method != "default":
         raise InputError(f"{wanted} needs the default method. Leave out --method.")
@@ -41,7 +42,7 @@ def ratio_parts(plate: Plate, fit: Calibration, reference: str) -> Iterator[pd.D
     """Sample, taxon, reference, status, estimate, lower, upper."""
     model, column = default_model(plate, fit, "--ratio-to"), plate.taxon(reference, "--ratio-to")
     for rows in runs(len(plate.sample_ids), len(plate.taxa)):
-        found = model.ratios(plate.controls.samples[rows], column, plate.settings.level)
+        found = contrasts.ratios(model, plate.controls.samples[rows], column, plate.settings.level)
         status = np.tile(_status(model, [column]), len(found.estimate))
         names = np.full(len(status), plate.taxa[column], dtype=object)
         ids = plate.sample_ids[rows]
@@ -54,7 +55,10 @@ def amount_parts(plate: Plate, fit: Calibration, amount: Amount) -> Iterator[pd.
     known = _known_amounts(plate, amount)
     for rows in runs(len(plate.sample_ids), len(plate.taxa)):
         samples = plate.controls.samples[rows]
-        found = [model.amounts(samples, known[at][rows], at, amount.error, level) for at in known]
+        found = [
+            contrasts.amounts(model, samples, known[at][rows], at, amount.error, level)
+            for at in known
+        ]
         status = np.tile(_status(model, list(known)), len(samples))
         yield long_table(plate.sample_ids[rows], plate.taxa, status=status, **vars(_pooled(found)))
 
@@ -71,14 +75,16 @@ def fold_change_table(
     first, second = find_samples(pair, list(plate.sample_ids), "--fold-change", "the results")
     rows = plate.sample_ids.get_indexer(pd.Index([first, second]))
     samples = plate.controls.samples[rows]
-    found = {"share": model.fold_changes(samples, None, level, plate.rng())}
+    found = {"share": contrasts.fold_changes(model, samples, None, level, plate.rng())}
     if reference is not None:
         column = plate.taxon(reference, "--ratio-to")
-        found["ratio"] = model.fold_changes(samples, column, level, plate.rng())
+        found["ratio"] = contrasts.fold_changes(model, samples, column, level, plate.rng())
     if amount:
         found["amount"] = _pooled(
             [
-                model.amount_changes(samples, known[rows], spike, amount.error, level, plate.rng())
+                contrasts.amount_changes(
+                    model, samples, known[rows], spike, amount.error, level, plate.rng()
+                )
                 for spike, known in _known_amounts(plate, amount).items()
             ]
         )
@@ -105,7 +111,7 @@ def _pooled(by_spike: list[Prediction]) -> Prediction:
         return Prediction(*np.exp(np.log(stack).sum(axis=0, where=used) / used.sum(axis=0)))
 
 
-def _status(model: Model, references: list[int | None]) -> Array:
+def _status(model: LognormalFit, references: list[int | None]) -> Array:
     linked = np.all([model.linked(reference) for reference in references], axis=0)
     return np.where(linked, "measured", "unmeasured").astype(object)
 

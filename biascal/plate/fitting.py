@@ -8,7 +8,7 @@ import pandas as pd
 from biascal.errors import InputError, listing, worded
 from biascal.io.calibration_file import SavedCalibration
 from biascal.models.base import Calibration
-from biascal.models.default.adapter import screen
+from biascal.models.lognormal.screening import screen_controls
 from biascal.plate.checks import batch_tables, blank_verdicts, mock_verdicts
 from biascal.plate.reading import Plate
 from biascal.simplex import Array
@@ -45,7 +45,7 @@ def fit_plate(plate: Plate) -> Fitted:
             "There are no controls. Give --nominal FILE, or --standard NAME with --controls ID,ID, "
             "or --calibration FILE."
         )
-    screening = screen(controls, settings)
+    screening = screen_controls(controls, settings.spike_in)
     kept, mocks = screening.kept | plate.method.from_manuscript, mock_verdicts(plate, screening)
     if len(mocks) and not kept.any():
         raise InputError(
@@ -53,6 +53,7 @@ def fit_plate(plate: Plate) -> Fitted:
             + "".join(f"  {row.sample!r}: {row.reason}\n" for row in mocks.head(4).itertuples())
             + "Check their ids and compositions. For mocks added to samples, give --spike-in."
         )
+    kept |= settings.method == "conformal"  # a target can fail too, so its scores must
     if saved:
         fit = saved.fitted.for_taxa(pd.Index(saved.taxa).get_indexer(plate.taxa))
     else:
@@ -73,6 +74,7 @@ def fit_plate(plate: Plate) -> Fitted:
         biomass_column=plate.biomass_column,
         standard=plate.standard,
         fitted=fit,
+        own_features=plate.experiment.own_features,
     )
     verdicts = pd.concat([mocks, blank_verdicts(plate, fit.model)], ignore_index=True)
     batches, chart = batch_tables(plate, fit.model, screening)

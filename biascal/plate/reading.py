@@ -100,6 +100,7 @@ def read_plate(counts: Source, options: PlateOptions) -> Plate:
         spike_in=settings.spike_in,
         known_samples=typed_ids(options["blanks"]),
         members=saved.members if saved else (),
+        own_features=saved.own_features if saved else None,
         **only(Reading, options),
     )
     if saved and saved.biomass_column in experiment.sheet:
@@ -155,8 +156,7 @@ def _settings(options: PlateOptions, saved: SavedCalibration | None) -> Settings
         raise InputError(f"--method={method}: the saved calibration used {saved.method}. Drop it.")
     if (error := options["nominal_error"]) is None:
         error = STANDARD_ERROR if options["standard"] else 0.0
-    dilute = bool(options["blanks"] or options["biomass"])
-    return Settings(method, options["level"], error, options["spike_in"], dilute)
+    return Settings(method, options["level"], error, options["spike_in"])
 
 
 def _check(experiment: Experiment, both: pd.Index, method: str) -> None:

@@ -9,6 +9,7 @@ from biascal.book.simulation.containment import fit_simulated
 from biascal.book.simulation.plates import PlateDesign
 from biascal.defaults import AMOUNT_ERROR
 from biascal.models.base import Settings
+from biascal.models.lognormal import contrasts
 from biascal.parallel import run_tasks
 from biascal.plate.scores import covered
 
@@ -29,8 +30,10 @@ def _one_plate(level: float, design: PlateDesign, rng: np.random.Generator) -> p
     parts = []
     for route, spike, exact in (("spike", 0, truth[:, 0]), ("load", None, truth.sum(axis=1))):
         known = exact * np.exp(rng.normal(0, AMOUNT_ERROR, len(exact)))
-        each = fit.amounts(plate.samples, known, spike, AMOUNT_ERROR, level)
-        change = fit.amount_changes(plate.samples[:2], known[:2], spike, AMOUNT_ERROR, level, rng)
+        each = contrasts.amounts(fit, plate.samples, known, spike, AMOUNT_ERROR, level)
+        change = contrasts.amount_changes(
+            fit, plate.samples[:2], known[:2], spike, AMOUNT_ERROR, level, rng
+        )
         cases = {"amount": (each, truth), "fold change": (change, truth[1:2] / truth[0])}
         for quantity, (found, true) in cases.items():
             with np.errstate(divide="ignore"):

@@ -46,7 +46,7 @@ def score_designs(
 def _score_design(
     plates: int, nominal_error: float, design: PlateDesign, rng: np.random.Generator
 ) -> pd.Series:
-    settings = Settings(nominal_error=nominal_error, dilute=design.contaminants > 0)
+    settings = Settings(nominal_error=nominal_error)
     rows = []
     for _ in range(plates):
         try:

@@ -82,7 +82,7 @@ def _others(cells: Cells, error: RunError, miss: float) -> _Others:
         return np.asarray(np.log1p(-np.minimum(change / rest, 1)) ** 2)
 
     def log_normal_sum(variance: Array) -> tuple[Array, Array]:
-        """Fenton and Wilkinson: the variance of the sum's log, and by how much errors inflate it."""
+        """Fenton and Wilkinson: the variance of the sum's log, and how far errors inflate it."""
         of_sum = np.log1p(cells.others(amount**2 * np.expm1(variance)) / rest**2)
         mean = np.log1p(cells.others(amount * np.expm1(variance / 2)) / rest)
         return of_sum, np.maximum(mean - of_sum / 2, 0)

@@ -75,6 +75,11 @@ class Drift(NamedTuple):
         return "pass" if self.p_value >= priors.WARN_BELOW else "warn"
 
 
+def common_departures(fit: LognormalFit, found: Readings) -> Array:
+    """Controls by measured taxa: log efficiencies less those common to all runs."""
+    return found.departures(fit.posterior.log_efficiency[-1][fit.in_panel])
+
+
 def readings(fit: LognormalFit, controls: Controls) -> Readings:
     """What some controls, old or new, say about the measured taxa."""
     mocks, nominal = controls.mocks, controls.nominal[:, fit.panel]

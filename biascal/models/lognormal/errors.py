@@ -51,7 +51,8 @@ def run_error(posterior: Posterior, run: int) -> RunError:
 
     The sum is taken to be one Student variable with an unknown scale. If its parts have shares
     :math:`s_k` of the variance and scales of log s.d. :math:`\omega_k`, the sum's scale has
-    :math:`\omega^2 = \sum s_k^2\omega_k^2`, and its excess kurtosis is :math:`\sum s_k^2` times theirs.
+    :math:`\omega^2 = \sum s_k^2\omega_k^2`, and its excess kurtosis is :math:`\sum s_k^2` times
+    that of a part.
     """
     scales, logs = posterior.scales, posterior.log_efficiency[run]
     noise, estimation = LogNormal(*posterior.run_noise[run]), posterior.variance[run]
@@ -89,6 +90,8 @@ class Cells:
     ----------
     member
         The taxon's place among the members, or -1.
+    stored
+        One more than its place among the cells with reads, or 0.
     invisible
         The controls held the taxon and showed next to none of it.
     reads, least, least_at_once, most
@@ -104,6 +107,7 @@ class Cells:
     row: Array
     column: Array
     member: Array
+    stored: Array
     invisible: Array
     efficiency: Array
     reads: Array
@@ -138,7 +142,7 @@ class Cells:
     def ceiling(self, miss: Array | float) -> Array:
         """The most that a poorly detected taxon can hide, being one more of the library's taxa.
 
-        It passes the largest of :math:`K` with chance :math:`1/(K+1)`; beyond, the tail is Pareto's.
+        It passes the largest of :math:`K` with chance :math:`1/(K+1)`, and has a Pareto tail.
         """
         largest = np.zeros(self.row.max(initial=-1) + 1)
         np.maximum.at(largest, self.row, self.most / self.efficiency)

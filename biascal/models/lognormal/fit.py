@@ -3,21 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from biascal.errors import listing
-from biascal.models.base import Bands, Controls, Prediction, listed_cells, new_columns
+from biascal.models.base import Bands, Prediction, listed_cells, new_columns
 from biascal.models.contamination import Background
 from biascal.models.libraries import Libraries
 from biascal.models.lognormal import priors
 from biascal.models.lognormal.bands import share_bounds
 from biascal.models.lognormal.counting import dispersion
 from biascal.models.lognormal.errors import UNSEEN, Cells, RunError, run_error
-from biascal.models.lognormal.posterior import Mocks, Posterior, fit_posterior, uninformed
-from biascal.models.lognormal.priors import PRIORS, Scales
+from biascal.models.lognormal.posterior import Posterior
+from biascal.models.lognormal.priors import PRIORS
 from biascal.simplex import Array, closure
 
 
@@ -35,6 +34,10 @@ class LognormalFit:
         The columns of taxa that the controls should have shown, and all but lack.
     run_of_batch
         Each batch's row in `posterior`; -1, the last, if it has no control.
+    keeps_unmeasured
+        Estimates leave an unmeasured taxon its share; otherwise they give it efficiency one.
+    evidence, mock_rows
+        What the fit of the background found, and in which mocks. A saved fit has neither.
     """
 
     n_taxa: int
@@ -45,6 +48,13 @@ class LognormalFit:
     posterior: Posterior
     background: Background
     nominal_error: float
+    keeps_unmeasured: bool = True
+    evidence: Any = None
+    mock_rows: Array | None = None
+
+    @property
+    def model(self) -> Self:
+        return self
 
     @cached_property
     def in_panel(self) -> Array:
@@ -121,6 +131,7 @@ class LognormalFit:
             row,
             column,
             member,
+            stored=place,
             invisible=np.isin(column, self.invisible),
             efficiency=np.exp(logs)[self.run_of_batch[samples.batch][row], member],
             reads=listed(own),
@@ -139,19 +150,34 @@ class LognormalFit:
         for run in np.unique(runs):
             yield (runs == run)[cells.row], run_error(self.posterior, run)
 
+    def amounts(self, samples: Libraries) -> Array:
+        """By cell: the estimates, up to a factor for each library.
+
+        Each group's reads are shared out among its members. An unmeasured taxon keeps the share
+        that it had, because nothing says which way it should move.
+        """
+        own, member = self.own_reads(samples), self.member_of[samples.column]
+        logs = np.pad(self.posterior.log_efficiency @ self.centring, ((0, 0), (0, 1)))
+        amount = own / np.exp(logs)[self.run_of_batch[samples.batch][samples.row], member]
+        if not self.keeps_unmeasured:
+            return np.asarray(amount)
+        group = np.r_[self.group + 1, 0]
+        key = samples.row * (group.max() + 1) + group[member]
+        scale = np.bincount(key, own) / np.maximum(np.bincount(key, amount), 1e-300)
+        return np.asarray(amount * scale[key])
+
+    def linked(self, reference: int | None) -> Array:
+        """Which taxa the controls connect to the `reference` or, with none, to the panel."""
+        group = np.r_[self.group, -1][self.member_of[:-1]]
+        wanted = group[self.panel[:1] if reference is None else [reference]]
+        return np.asarray((group >= 0) & np.isin(group, wanted))
+
     @np.errstate(invalid="ignore")
     def predict(self, samples: Libraries, level: float) -> Bands:
-        """Shares, with model-based bounds.
-
-        The estimates share out each group's reads among its members. An unmeasured taxon keeps the
-        share that it had, because nothing says which way it should move.
-        """
+        """Shares, with model-based bounds."""
         n, panel, cells = len(samples), self.panel, self.cells(samples, 1 - level)
-        group = np.r_[self.group + 1, 0][cells.member]
-        key = cells.row * (group.max(initial=0) + 1) + group
-        kept = np.bincount(key, cells.reads) / np.maximum(np.bincount(key, cells.amount), 1e-300)
-        estimate = cells.amount * kept[key] / cells.total(cells.reads)
-
+        estimate = np.r_[0, self.amounts(samples)][cells.stored]
+        estimate = estimate / cells.total(estimate)
         measured = np.r_[self.in_panel, False][cells.member]
         whole, taxon, tight = np.zeros((3, 2, len(estimate)))
         for own, error in self.by_run(samples, cells):
@@ -186,17 +212,16 @@ class LognormalFit:
             yield f"The fit had not settled after {posterior.iterations} steps. Check the controls."
         if len(posterior.mixtures) == 1:
             yield (
-                "The controls have one composition, so the error of its label, and how efficiencies "
-                "differ in other mixtures, are assumed and not measured: a log-scale s.d. of about "
-                f"{PRIORS.mixture.median:.2f}. A second mock would narrow the intervals more than "
-                "replicates do."
+                "The controls have one composition, so the error of its label, and how much "
+                "efficiencies differ in other mixtures, are assumed: a log-scale s.d. of about "
+                f"{PRIORS.mixture.median:.2f}. Replicates cannot reduce that; other mocks can."
             )
         if len(self.members) and posterior.scales.noise.log_sd > 0.9 * PRIORS.noise.log_sd:
-            yield "The controls say little about the noise between libraries, so the noise is assumed."
+            yield "The controls say little of how libraries vary, so the noise is assumed."
         if len(apart := self.members[~self.in_panel]):
             yield (
-                f"No control connects {listing(names[apart])} to the other members, so ratios across "
-                "the gap are not measured, and these taxa count as unmeasured."
+                f"No control connects {listing(names[apart])} to the other members, so ratios "
+                "across the gap are not measured, and these taxa count as unmeasured."
             )
         if len(self.invisible):
             yield (
@@ -209,14 +234,16 @@ class LognormalFit:
             return
         scales = self.posterior.scales
         yield (
-            "Efficiencies came from a heavy-tailed mixed model on the log scale, with effects of the "
-            f"run, the mixture (s.d. {scales.mixture.median:.2f}) and the library (s.d. "
+            "Efficiencies came from a heavy-tailed mixed model on the log scale, with effects of "
+            f"the run, the mixture (s.d. {scales.mixture.median:.2f}) and the library (s.d. "
             f"{scales.noise.median:.2f}), a bottleneck of molecules and counting error."
         )
         further = f", and a further log-scale s.d. of {self.nominal_error:g}" * bool(
             self.nominal_error
         )
         yield f"Error in the nominal values was allowed for by the mixture's effect{further}."
+        if len(self.panel) < self.n_taxa and self.keeps_unmeasured:
+            yield "Taxa absent from the controls kept their share, with bounds for an unknown bias."
 
 
 def around(estimate: Array, lower: Array, upper: Array) -> Prediction:
@@ -224,41 +251,3 @@ def around(estimate: Array, lower: Array, upper: Array) -> Prediction:
     unread = np.isnan(estimate)
     lower, upper = np.minimum(lower, estimate), np.maximum(upper, estimate)
     return Prediction(estimate, np.where(unread, 0, lower), np.where(unread, 1, upper))
-
-
-def detected(reads: Array, nominal: Array) -> tuple[Array, Array]:
-    """Which members have enough reads to divide by, and the reads due at a typical efficiency.
-
-    An efficiency near zero would turn a few stray reads into most of a sample.
-    """
-    held = reads * (nominal > 0)
-    seen, due = held.sum(axis=0), held.sum(axis=1) @ nominal
-    return seen > np.minimum(priors.FEW_READS, priors.STARVED * due), due
-
-
-def fit_lognormal(
-    controls: Controls, background: Background, nominal_error: float = 0.0, prior: Scales = PRIORS
-) -> LognormalFit:
-    """Fit the efficiencies to what the `background` leaves of the mocks' members."""
-    mocks, members = controls.mocks, controls.members
-    reads = mocks.table(background.own_reads(mocks))[:, members].toarray()
-    is_measured, due = detected(reads, controls.nominal[:, members])
-    reads, nominal = reads[:, is_measured], controls.nominal[:, members[is_measured]]
-    used = (reads * nominal).any(axis=1)
-    with_controls, run = np.unique(mocks.batch[used], return_inverse=True)
-    run_of_batch = np.full(controls.n_batches + 1, -1)
-    run_of_batch[with_controls] = np.arange(len(with_controls))
-
-    posterior = uninformed(prior)
-    if used.any():
-        reagent_share = background.reagent_share(mocks)[used]
-        posterior = fit_posterior(
-            Mocks(reads[used], nominal[used], run, reagent_share), nominal_error, prior
-        )
-    psi = dispersion(
-        reads.sum() / max(len(reads), 1), posterior.scales.molecules.median, np.zeros(1)
-    )
-    invisible = members[~is_measured & (due / psi > priors.FEW_READS)]
-    group = connected_components(nominal[used].T @ nominal[used] > 0, directed=False)[1]
-    parts = members[is_measured], group, invisible, run_of_batch, posterior, background
-    return LognormalFit(mocks.n_taxa, *parts, nominal_error)

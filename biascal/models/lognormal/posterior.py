@@ -73,6 +73,16 @@ class Posterior:
     converged: bool
 
 
+def detected(reads: Array, nominal: Array) -> tuple[Array, Array]:
+    """Which members have enough reads to divide by, and the reads due at a typical efficiency.
+
+    An efficiency near zero would turn a few stray reads into most of a sample.
+    """
+    held = reads * (nominal > 0)
+    seen, due = held.sum(axis=0), held.sum(axis=1) @ nominal
+    return seen > np.minimum(priors.FEW_READS, priors.STARVED * due), due
+
+
 def uninformed(prior: Scales = PRIORS) -> Posterior:
     """The posterior when there is no mock."""
     nothing = np.zeros((1, 0))

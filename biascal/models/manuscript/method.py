@@ -9,8 +9,10 @@ from scipy.sparse import csr_array
 
 from biascal.errors import FitError
 from biascal.models.base import Bands, Controls, Prediction, Settings, new_columns, panel_bands
-from biascal.models.default.adapter import Model, fit_rows, screen
 from biascal.models.libraries import Libraries
+from biascal.models.lognormal.fit import LognormalFit
+from biascal.models.lognormal.method import fit_mocks
+from biascal.models.lognormal.screening import screen_controls
 from biascal.models.manuscript.contaminated import ContaminatedFit
 from biascal.models.manuscript.one_control import OneControlFit
 from biascal.simplex import Array
@@ -33,7 +35,7 @@ class ManuscriptFit:
     panel: Array
     batch_row: Array
     fit: Estimates
-    model: Model
+    model: LognormalFit
 
     def has_controls(self, batch: Array) -> Array:
         return self.batch_row[batch] >= 0
@@ -97,10 +99,10 @@ def fit_manuscript(
     rng: np.random.Generator,
 ) -> ManuscriptFit:
     """Run one method's `estimate` on all the mocks. Raises `FitError` if it does not converge."""
-    screening = screen(controls, settings)
+    screening = screen_controls(controls, settings.spike_in)
     has_members = (controls.counts * controls.nominal).any(axis=1)
     rows = np.flatnonzero(screening.kept if screening.kept.any() else has_members)
-    model = fit_rows(controls, rows, screening.used, settings)
+    model = fit_mocks(controls, rows, settings)
     mocks, batch_row = members_only(controls)
     fit = estimate(mocks, rng)
     if isinstance(fit, ContaminatedFit) and not fit.converged:

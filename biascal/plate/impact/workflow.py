@@ -10,6 +10,7 @@ import pandas as pd
 from biascal.errors import InputError, listing
 from biascal.io.load import Source, sheet_column
 from biascal.io.sheet import check_levels
+from biascal.models.lognormal.draws import efficiency_draws
 from biascal.options import resolve
 from biascal.parallel import run_tasks, workers
 from biascal.plate.contrasts import default_model
@@ -95,7 +96,7 @@ def impact(
     if given.saved or len(given.experiment.nominal):
         check_transfer(given, result := fit_plate(given))
         fit, notices = default_model(given, result.fit, "impact"), (*notices, *result.notices)
-        draws = fit.efficiency_draws(batches, DRAWS, given.rng())
+        draws = efficiency_draws(fit, batches, DRAWS, given.rng())
         logs = np.concatenate([np.log(fit.efficiency(batches))[None], draws])[..., seen]
         own = raw._replace(reads=samples.table(fit.own_reads(samples))[:, seen].toarray())
     else:

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from biascal.models.base import Controls
-from biascal.models.lognormal.fit import detected
-from biascal.models.lognormal.posterior import Mocks, failure_chances
+from biascal.models.lognormal.posterior import Mocks, detected, failure_chances
 from biascal.models.lognormal.priors import FAR, FEW_READS, FEWEST_READS, FOREIGN, NEAR, STARVED
 from biascal.simplex import Array, closure, l1_distance, perturb
 
@@ -41,6 +40,8 @@ class Screening:
 def screen_controls(controls: Controls, spike_in: bool = False) -> Screening:
     """Fail the controls that are empty, are samples, or are not their label; a noisy one warns."""
     members = controls.members
+    if not len(members):
+        return Screening([])
     seen, label = controls.mocks.reads[:, members].toarray(), controls.nominal[:, members]
     held = seen * (label > 0)
     shares = np.nan_to_num(closure(held))
@@ -79,7 +80,7 @@ def screen_controls(controls: Controls, spike_in: bool = False) -> Screening:
         for row, verdict in zip(rows.tolist(), found, strict=True):
             if verdict.verdict == "pass" and foreign[row] > FOREIGN and not spike_in:
                 reason = (
-                    f"{foreign[row]:.0%} of its reads are not from its members, but those are used."
+                    f"{foreign[row]:.0%} of its reads are not from its members; the rest are used."
                 )
                 verdict = Verdict("warn", reason)
             other = int(rows[verdict.other]) if verdict.other >= 0 else -1

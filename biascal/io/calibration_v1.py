@@ -1,0 +1,95 @@
+"""The migration of `calibration.json` from format version 1.
+
+Efficiencies, and the fits of the manuscript's methods, carry over exactly. What that version did
+not estimate, such as the effect of a mixture, takes the current prior.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from biascal.io.calibration_background import background_from_version_1, stored_background
+from biascal.io.json_numbers import Section, plain
+from biascal.models.lognormal.priors import NOISE_SPREAD, PRIORS, LogNormal
+from biascal.models.lognormal.scales import summarised
+from biascal.simplex import closure
+
+_RUN_SD = np.geomspace(0.02, 1.0, 9)  # the values that `batch_sd_weight` weighs
+
+
+def digest_v1(content: Section) -> str:
+    """The hash that a version 1 file holds."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def from_version_1(content: Section) -> Section:
+    """The content of a version 2 file."""
+    names = {name: value for name, value in content.items() if name != "fitted"}
+    fitted = _decoded(content["fitted"])
+    default, other = fitted["default"], fitted["other"]
+    background = background_from_version_1(default["background"], len(content["batches"]))
+    sections = _model(default) | {"background": stored_background(background)}
+    if other and "scores" in other:
+        sections["conformal"] = other
+    elif other:
+        places = {"columns": other["columns"], "row_of_batch": other["batch_row"]}
+        sections["manuscript"] = places | other["fit"]
+    return names | {"own_features": {}} | dict(plain(sections))
+
+
+def _model(default: Section) -> Section:
+    old, noise = default["efficiencies"], default["efficiencies"]["noise"]
+    n_runs, spread = len(old["log_mean"]), float(old["spread"][-1])
+    scales = PRIORS._replace(
+        efficiency=LogNormal(spread**0.5, (2 * old["spread_df"]) ** -0.5),
+        noise=LogNormal(noise["typical"][-1] ** 0.5, (2 * noise["df"][-1]) ** -0.5),
+    )
+    covariance, departure = old["covariance"].copy(), np.zeros((n_runs, 1))
+    if n_runs == 2:  # one run said nothing of others, which were then allowed to be any protocol
+        covariance[-1], departure[-1] = covariance[0], 2 * PRIORS.run.mean_square
+    else:
+        scales = scales._replace(run=summarised(old["batch_sd_weight"], np.log(_RUN_SD)))
+    repeatability = np.einsum("rii->ri", covariance)
+    variance = PRIORS.mixture.mean_square + departure + 0 * repeatability
+    # The efficiencies were centred, so each group's mean is as uncertain as a mean of its size.
+    covariance = covariance + old["nominal_covariance"]
+    covariance += spread * closure(old["group"][:, None] == old["group"])
+    shared = PRIORS.mixture.mean_square + np.diag(old["nominal_covariance"]).mean()
+    total = shared + repeatability.mean(axis=1) + departure[:, 0]
+    correlation = shared / np.sqrt(np.outer(total, total))
+    np.fill_diagonal(correlation, 1)
+    return {
+        "efficiencies": {
+            "columns": default["members"],
+            "group": old["group"],
+            "invisible_columns": np.flatnonzero(default["missed"]),
+            "run_of_batch": default["batch_row"],
+            "log_mean": old["log_mean"],
+            "variance": variance,
+            "covariance": covariance,
+            "run_correlation": correlation,
+            "repeatability": repeatability,
+            "mixtures": [],
+            "nominal_error": default["nominal_error"],
+            "unmeasured": "efficiency one",
+            "iterations": 0,
+            "converged": True,
+        },
+        "scales": {name: law._asdict() for name, law in scales._asdict().items()},
+        "noise": {
+            "median": np.sqrt(noise["typical"]),
+            "log_sd": np.hypot((2 * noise["df"]) ** -0.5, NOISE_SPREAD),
+        },
+    }
+
+
+def _decoded(value: Any) -> Any:
+    """Arrays were text with a kind and a shape; any other object also named a class."""
+    if not isinstance(value, dict):
+        return value
+    if dtype := {"f": float, "i": int, "b": bool}.get(value["type"]):
+        array = np.array(value["values"].split(), float).astype(dtype).reshape(value["shape"])
+        return array if array.ndim else array.item()
+    return {name: _decoded(part) for name, part in value.items() if name != "type"}

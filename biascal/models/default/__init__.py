@@ -1,1 +1,0 @@
-"""The default method: log-scale noise, counting noise and a heavy-tailed background."""
