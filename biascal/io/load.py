@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from biascal.io.nominal import (
 )
 from biascal.io.orientation import CERTAIN, known_ids
 from biascal.io.relatives import find_own_features, relative_fractions
-from biascal.io.selection import choose, typed_ids
+from biascal.io.selection import choices, choose, typed_ids
 from biascal.io.sheet import (
     align_sheet,
     open_sheet,
@@ -58,11 +58,11 @@ def load_experiment(
     *,
     nominal: Source | None = None,
     standard: str | None = None,
-    controls: Sequence[str] | None = None,
+    controls: Any = None,
     samples: Source | None = None,
     batch: str | None = None,
     spike_in: bool = False,
-    known_samples: Sequence[str] = (),
+    blanks: Any = None,
     members: Sequence[str] = (),
     own_features: Mapping[str, Sequence[str]] | None = None,
     **reading: Unpack[Reading],
@@ -76,16 +76,16 @@ def load_experiment(
         each control in `nominal`, the rows to use. Any choice that `selection.choose` takes.
     spike_in
         The controls hold other taxa too, so a nominal row covers only its members.
-    known_samples
-        Further ids of samples, such as blanks, which help to settle the orientation.
+    blanks
+        A choice too. They need no batch, and their ids help to settle the orientation.
     members
         Taxa of a saved calibration. Each gets a column of exactly that name, with no reads if
         it is excluded.
     own_features
         The `Experiment.own_features` that the saved calibration was made with.
     """
-    composition = _open_composition(nominal, standard, controls is not None and len(controls) > 0)
-    typed = [*typed_ids(controls), *as_names(known_samples)]
+    composition = _open_composition(nominal, standard, bool(choices(controls)))
+    typed = [*typed_ids(controls), *typed_ids(blanks)]
     table = load_features(counts, samples, composition, typed, members, batch, **reading)
     known, labels_of = pd.DataFrame(), pd.DataFrame() if table.sheet is None else table.sheet
     controls = choose(controls, table.samples, labels_of, "--controls")
@@ -112,6 +112,7 @@ def load_experiment(
     own = find_own_features(features, known, ids, matches, own_features or {})
     sheet = (pd.DataFrame(index=ids) if table.sheet is None else table.sheet).set_axis(ids)
     sheet.attrs = {"name": table.name, **sheet.attrs, "decimal": reading.get("decimal")}
+    is_blank = ids.isin(choose(blanks, table.samples, sheet, "--blanks"))
     return Experiment(
         reads,
         ids,
@@ -119,7 +120,7 @@ def load_experiment(
         table.kind,
         known,
         sheet,
-        _batches(sheet, batch, totals > 0),
+        _batches(sheet, batch, (totals > 0) & ~is_blank),
         features,
         relative_fractions(features, reads, taxa, own),
         own,
@@ -195,11 +196,11 @@ def _open_composition(
     return standard_table(standard) if standard else None
 
 
-def _batches(sheet: pd.DataFrame, column: str | None, has_reads: np.ndarray) -> pd.Series:
+def _batches(sheet: pd.DataFrame, column: str | None, needs_one: np.ndarray) -> pd.Series:
     if column is None or str(column) == "":
         return pd.Series(ONE_BATCH, sheet.index)
     batches = sheet_levels(sheet, column, "--batch")
-    if len(lacking := batches.index[(batches == "") & has_reads]):
+    if len(lacking := batches.index[(batches == "") & needs_one]):
         raise InputError(
             f"{sheet.attrs['name']}, column {batches.name!r}: gives no batch for "
             f"{listing(lacking)}. Give every sample of the counts a row and a batch."

@@ -14,7 +14,7 @@ from biascal.io.sheet import sheet_column
 def typed_ids(choice: Any) -> list[str]:
     """What a choice may name as ids, before the sheet is known. It helps to orient the counts."""
     ids = []
-    for item in _items(choice):
+    for item in choices(choice):
         if _is_mask(item):
             ids += list(item.index[item.fillna(False).astype(bool)])
         elif isinstance(item, str) and "=" not in item:
@@ -33,7 +33,7 @@ def choose(choice: Any, ids: Sequence[str], sheet: pd.DataFrame, flag: str) -> l
     ['a', 'b', '003']
     """
     chosen, known = [], set(ids)
-    for item in _items(choice):
+    for item in choices(choice):
         if _is_mask(item):
             if not (marked := typed_ids(item)):
                 raise InputError(f"{flag}: the Series is true for no library.")
@@ -56,7 +56,8 @@ def _is_mask(choice: Any) -> bool:
     return isinstance(choice, pd.Series) and pd.api.types.infer_dtype(choice) == "boolean"
 
 
-def _items(choice: Any) -> list[Any]:
+def choices(choice: Any) -> list[Any]:
+    """None, one or several choices, as a list."""
     several = pd.api.types.is_list_like(choice) and not _is_mask(choice)
     return [item for item in (choice if several else [choice]) if item is not None]
 

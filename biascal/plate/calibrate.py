@@ -6,7 +6,7 @@ from typing import Unpack
 
 import pandas as pd
 
-from biascal.errors import FitError, InputError, worded
+from biascal.errors import FitError, InputError
 from biascal.io.load import Source
 from biascal.models.base import Calibration
 from biascal.options import documented, resolve
@@ -18,8 +18,9 @@ from biascal.plate.fitting import check_transfer, fit_plate
 from biascal.plate.methods_text import methods_text
 from biascal.plate.options import CalibrateOptions
 from biascal.plate.reading import Plate, read_plate
-from biascal.plate.shares import MOST_ROWS, predict_shares, sample_table
+from biascal.plate.shares import change_table, predict_shares, sample_table
 from biascal.plate.validate import hold_out
+from biascal.plate.verdict import judge_plate
 
 
 @documented(CalibrateOptions)
@@ -66,17 +67,18 @@ def calibrate(counts: Source, **options: Unpack[CalibrateOptions]) -> Calibrated
         except (InputError, FitError) as error:
             tested, notices = None, (*notices, f"There is no held-out validation. {error}")
         shares = predict_shares(plate, fit, options["all_rows"])
-    if shares.abridged:
-        notices += (worded(_ABRIDGED),)
-    samples = sample_table(plate, fit, shares)
+    samples, changes = sample_table(plate, fit, shares), change_table(plate, fit, shares)
+    contaminants = contaminant_table(plate, fit.model)
     return Calibrated(
+        verdict=judge_plate(plate, fitted, tested, samples, changes, contaminants),
         plate=plate,
         fit=fit,
         shares=shares,
         samples=samples,
+        changes=changes,
         bias=_bias_table(plate, fit),
         controls=fitted.controls,
-        contaminants=contaminant_table(plate, fit.model),
+        contaminants=contaminants,
         batches=fitted.batches,
         matches=plate.experiment.matches,
         control_chart=fitted.control_chart,
@@ -84,18 +86,11 @@ def calibrate(counts: Source, **options: Unpack[CalibrateOptions]) -> Calibrated
         held_out=tested,
         further=further,
         guarantee=plate.method.guarantee,
-        notices=notices,
+        notices=(*notices, *shares.notices),
         methods_text=methods_text(plate, fitted, samples, tested),
         calibration=fitted.calibration,
         arguments={"counts": counts, **options},
     )
-
-
-_ABRIDGED = (
-    f"calibrated.csv would pass {MOST_ROWS:,} rows, so it leaves out the unmeasured taxa that a "
-    "sample has no reads of. Their estimates and lower bounds are 0, and their upper bounds are in "
-    "sample_summary.csv. For every row, give --all-rows."
-)
 
 
 def _amount(options: CalibrateOptions) -> Amount | None:

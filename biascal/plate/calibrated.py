@@ -12,10 +12,12 @@ from biascal.io.calibration_file import SavedCalibration
 from biascal.io.saving import Result
 from biascal.models.base import Calibration
 from biascal.plate.contrasts import Amount, amount_parts, fold_change_table, ratio_parts
+from biascal.plate.long_table import long_table
 from biascal.plate.options import CalibrateOptions
 from biascal.plate.reading import Plate
 from biascal.plate.shares import Shares
 from biascal.plate.validate import HeldOut
+from biascal.plate.verdict import Verdict
 
 
 class Further(NamedTuple):
@@ -31,8 +33,12 @@ class Calibrated(Result):
 
     Attributes
     ----------
+    verdict
+        "pass", "warn" or "fail"; its `reasons` are sentences.
     samples, bias, controls, contaminants, batches, matches
         The tables of those names in the manual; `samples` is `sample_summary.csv`.
+    changes
+        Each taxon's mean share before and after, with those that moved most first.
     control_chart
         Each mock's departure from the common log efficiencies.
     held_out
@@ -49,10 +55,12 @@ class Calibrated(Result):
     writer = "biascal.report.plate_files:write_plate"
     page = "biascal.report.plate:plate_page"
 
+    verdict: Verdict
     plate: Plate
     fit: Calibration
     shares: Shares
     samples: pd.DataFrame
+    changes: pd.DataFrame
     bias: pd.DataFrame
     controls: pd.DataFrame
     contaminants: pd.DataFrame
@@ -68,7 +76,7 @@ class Calibrated(Result):
     calibration: SavedCalibration
 
     def __repr__(self) -> str:
-        return f"<Calibrated: {self.summary()}>"
+        return f"<Calibrated, {self.verdict}: {self.summary()}>"
 
     @cached_property
     def calibrated(self) -> pd.DataFrame:
@@ -86,13 +94,30 @@ class Calibrated(Result):
         shares = self.shares
         return pd.DataFrame(shares.estimate.toarray(), shares.samples, shares.taxa, copy=False)
 
+    def composition(self, n_taxa: int = 9) -> pd.DataFrame:
+        """Sample, taxon, observed and estimate, for the taxa most abundant before or after."""
+        ranked = self.changes.set_index("taxon")[["observed", "estimate"]].max(axis=1)
+        taxa, shares = ranked.nlargest(n_taxa).index, self.shares
+        columns = shares.taxa.get_indexer(taxa)
+        observed, estimate = (
+            each[:, columns].toarray() for each in (shares.observed, shares.estimate)
+        )
+        return long_table(shares.samples, taxa, observed=observed, estimate=estimate)
+
+    def one_sample(self, sample: str | None = None) -> pd.DataFrame:
+        """A sample's rows of `calibrated`; by default those of the median by measured share."""
+        order = self.samples["measured_share"].argsort(kind="stable")
+        row = order[len(order) // 2] if sample is None else self.shares.samples.get_loc(sample)
+        return self.shares.table(slice(row, row + 1))
+
     def summary(self) -> str:
         """One sentence on what was done."""
         plate, n = self.plate, len(self.samples)
         basis = f"{self.controls_used} of {len(plate.experiment.nominal)} controls"
+        basis = "a saved calibration" if plate.saved else basis
+        done = f"calibrated with {basis}" if len(self.shares.panel) else "cleaned without a mock"
         return (
-            f"{n:,} sample{'s' * (n != 1)} calibrated with "
-            f"{'a saved calibration' if plate.saved else basis}; "
+            f"{n:,} sample{'s' * (n != 1)} {done}; "
             f"{len(self.shares.panel):,} of {len(plate.taxa):,} taxa are measured."
         )
 

@@ -26,6 +26,8 @@ class Fitted:
         Which mocks the method takes: those that passed, or with the manuscript's all of them.
     controls, batches, control_chart
         As in the result of `calibrate`.
+    uncontrolled
+        The batches of samples that the fit saw no mock of.
     """
 
     fit: Calibration
@@ -34,6 +36,7 @@ class Fitted:
     controls: pd.DataFrame
     batches: pd.DataFrame
     control_chart: pd.DataFrame
+    uncontrolled: list[str]
     notices: tuple[str, ...]
 
 
@@ -76,10 +79,13 @@ def fit_plate(plate: Plate) -> Fitted:
         fitted=fit,
         own_features=plate.experiment.own_features,
     )
-    verdicts = pd.concat([mocks, blank_verdicts(plate, fit.model)], ignore_index=True)
+    verdicts = pd.concat([mocks, blank_verdicts(plate, fit.model)])
+    verdicts = verdicts.drop_duplicates("sample", ignore_index=True)
     batches, chart = batch_tables(plate, fit.model, screening)
     notices = _notices(plate, fit, verdicts, batches, uncontrolled)
-    return Fitted(fit, calibration, kept, verdicts, batches, chart, tuple(map(worded, notices)))
+    return Fitted(
+        fit, calibration, kept, verdicts, batches, chart, uncontrolled, tuple(map(worded, notices))
+    )
 
 
 def check_transfer(plate: Plate, fitted: Fitted) -> None:

@@ -55,6 +55,9 @@ class PlateOptions(Reading, Running, total=False):
     biomass: Annotated[
         str | None, Option("amount of input: concentration, or 1 / dilution", "COLUMN", text)
     ]
+    no_subtract: Annotated[
+        bool, switch("estimates keep all reads; the bounds still allow for contaminants")
+    ]
     method: Annotated[str | None, Option("(default)", choices=METHODS)]
 
 

@@ -1,6 +1,6 @@
 """What `calibrate`, `validate` and `impact` read, sorted into mocks, blanks and samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,14 @@ from biascal.errors import InputError, listing
 from biascal.experiment import Experiment
 from biascal.io.calibration_file import SavedCalibration
 from biascal.io.labels import locate, nearest
-from biascal.io.load import Source, load_experiment, sheet_numbers
-from biascal.io.selection import choose, typed_ids
+from biascal.io.load import Source, load_experiment
+from biascal.io.selection import choose
 from biascal.models.base import Controls, Settings
 from biascal.models.libraries import NEW_BATCH, libraries
 from biascal.models.methods import METHODS, Method
 from biascal.options import Reading, only, resolve
 from biascal.plate.options import PlateOptions
-from biascal.simplex import Array
+from biascal.plate.roles import blank_batches, read_biomass
 
 MOST_MEMBERS = 1000  # their covariance is dense
 
@@ -30,7 +30,8 @@ class Plate:
     Attributes
     ----------
     mock_ids, blank_ids, sample_ids
-        The rows of `controls.mocks`, `.blanks` and `.samples`. Empty libraries are in none.
+        The rows of `controls.mocks`, `.blanks` and `.samples`. Empty libraries are in none,
+        and a blank repeats for each batch that it lists.
     empty_controls
         The mocks and blanks that have no reads.
     batches
@@ -98,7 +99,7 @@ def read_plate(counts: Source, options: PlateOptions) -> Plate:
         samples=options["samples"],
         batch=batch_column,
         spike_in=settings.spike_in,
-        known_samples=typed_ids(options["blanks"]),
+        blanks=options["blanks"],
         members=saved.members if saved else (),
         own_features=saved.own_features if saved else None,
         **only(Reading, options),
@@ -111,24 +112,28 @@ def read_plate(counts: Source, options: PlateOptions) -> Plate:
     is_blank = ids.isin(choose(options["blanks"], list(ids), experiment.sheet, "--blanks"))
     _check(experiment, ids[is_mock & is_blank], settings.method)
     has_reads = experiment.reads.sum(axis=1) > 0
-    batches = saved.batches if saved else sorted(set(experiment.batch[has_reads]))
+    mock, blank, sample = (role & has_reads for role in (is_mock, is_blank, ~is_mock & ~is_blank))
+    batches = saved.batches if saved else sorted(set(experiment.batch[mock | sample]))
     every = libraries(
         experiment.reads,
         pd.Index(batches).get_indexer(pd.Index(experiment.batch)),
-        _biomass(experiment, biomass_column, is_blank),
+        read_biomass(experiment.sheet, biomass_column, is_blank) if biomass_column else None,
         experiment.kind == "relative",
         experiment.relatives,
     )
-    mock, blank, sample = (role & has_reads for role in (is_mock, is_blank, ~is_mock & ~is_blank))
+    rows, served = blank_batches(experiment.batch[blank], batches)
+    blanks = replace(every[blank][rows], batch=served)
     known = nominal.loc[ids[mock]].to_numpy(float).reshape(mock.sum(), every.n_taxa)
     notices = experiment.notices
+    if not saved and len(shared := ids[blank][rows][served == NEW_BATCH]):
+        notices += (f"Blank {listing(shared)} belongs to no batch of samples, so it serves all.",)
     if not has_reads.all():
         notices += (f"These libraries have no reads and were skipped: {listing(ids[~has_reads])}.",)
     return Plate(
         experiment,
-        Controls(every[mock], known, every[blank], every[sample], len(batches)),
+        Controls(every[mock], known, blanks, every[sample], len(batches)),
         ids[mock],
-        ids[blank],
+        ids[blank][rows],
         ids[sample],
         ids[(is_mock | is_blank) & ~has_reads],
         batches,
@@ -156,7 +161,9 @@ def _settings(options: PlateOptions, saved: SavedCalibration | None) -> Settings
         raise InputError(f"--method={method}: the saved calibration used {saved.method}. Drop it.")
     if (error := options["nominal_error"]) is None:
         error = STANDARD_ERROR if options["standard"] else 0.0
-    return Settings(method, options["level"], error, options["spike_in"])
+    return Settings(
+        method, options["level"], error, options["spike_in"], not options["no_subtract"]
+    )
 
 
 def _check(experiment: Experiment, both: pd.Index, method: str) -> None:
@@ -171,15 +178,3 @@ def _check(experiment: Experiment, both: pd.Index, method: str) -> None:
         raise InputError(
             f"The controls have {members:,} members; the limit is {MOST_MEMBERS:,}. Use --rank."
         )
-
-
-def _biomass(experiment: Experiment, column: str | None, is_blank: Array) -> Array | None:
-    if not column:
-        return None
-    biomass = sheet_numbers(experiment.sheet, column, "--biomass").mask(is_blank)
-    if len(negative := biomass.index[biomass < 0]):
-        raise InputError(
-            f"--biomass: column {column!r} is negative for {listing(negative)}. Give the amount "
-            "of input, not its log; leave a cell empty if it is unknown."
-        )
-    return biomass.where(biomass > 0).to_numpy(float)  # zero is below detection, not no input

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from biascal.errors import worded
 from biascal.models.base import Bands, Calibration
 from biascal.plate.long_table import long_table, runs
 from biascal.plate.reading import Plate
 from biascal.simplex import Array
 
-MOST_ROWS = 2_000_000
+MOST_ROWS, MOST_WIDE_CELLS = 2_000_000, 20_000_000
 _STATUS = pd.Index(["measured", "unmeasured"])
 
 
@@ -26,6 +27,8 @@ class Shares:
         The columns of the measured taxa.
     abridged
         The long table leaves out the unmeasured taxa that a sample has no reads of.
+    too_wide
+        No CSV file is written with a column for each taxon.
     """
 
     samples: pd.Index
@@ -35,6 +38,22 @@ class Shares:
     estimate: csr_array
     bands: Bands
     abridged: bool
+    too_wide: bool
+
+    @property
+    def notices(self) -> Iterator[str]:
+        """What the files leave out."""
+        if self.abridged:
+            yield worded(
+                f"calibrated.csv would pass {MOST_ROWS:,} rows, so it leaves out the unmeasured "
+                "taxa that a sample has no reads of. Their estimates and lower bounds are 0, and "
+                "their upper bounds are in sample_summary.csv. For every row, give --all-rows."
+            )
+        if self.too_wide:
+            yield worded(
+                f"Past {MOST_WIDE_CELLS:,} cells the wide CSV files are left out. The BIOM files "
+                "hold the same; for both, give --all-rows."
+            )
 
     def parts(self) -> Iterator[pd.DataFrame]:
         """The long table, a few samples at a time."""
@@ -88,8 +107,9 @@ def predict_shares(plate: Plate, fit: Calibration, all_rows: bool) -> Shares:
     estimate = csr_array((bands.whole.estimate, (bands.row, bands.column)), shape)
     estimate.eliminate_zeros()
     observed = samples.table(samples.reads.data / samples.depth[samples.row])
-    abridged = not all_rows and shape[0] * shape[1] > MOST_ROWS
-    return Shares(plate.sample_ids, plate.taxa, fit.panel, observed, estimate, bands, abridged)
+    cells = 0 if all_rows else shape[0] * shape[1]
+    limits = cells > MOST_ROWS, cells > MOST_WIDE_CELLS
+    return Shares(plate.sample_ids, plate.taxa, fit.panel, observed, estimate, bands, *limits)
 
 
 def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame:
@@ -110,6 +130,24 @@ def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame
             **(shares.unseen_bounds() if shares.abridged else {}),
         }
     )
+
+
+def change_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame:
+    """Each taxon's mean share before and after, with the taxa that moved most first.
+
+    `mean_change` is the mean size of its change in a sample, and `subtracted` the mean share of a
+    sample's reads that was taken from it.
+    """
+    samples = plate.controls.samples
+    taken = (samples.reads.data - fit.own_reads(samples)) / samples.depth[samples.row]
+    sums = {
+        "observed": shares.observed.sum(axis=0),
+        "estimate": shares.estimate.sum(axis=0),
+        "mean_change": abs(shares.estimate - shares.observed).sum(axis=0),
+        "subtracted": samples.sum_columns(taken),
+    }
+    table = pd.DataFrame(sums, plate.taxa.rename("taxon")) / max(len(samples), 1)
+    return table.sort_values("mean_change", ascending=False, kind="stable").reset_index()
 
 
 def _at(table: csr_array, bands: Bands) -> Array:

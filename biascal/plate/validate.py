@@ -38,8 +38,9 @@ class HeldOut:
         Each held-out control and member: nominal, observed, estimate, lower, upper.
     findings
         What the figures mean, in sentences.
-    sound
-        Whether calibration helps, and its intervals hold about as often as they should.
+    helps, holds, sound
+        Whether calibration lowers the error; whether its intervals hold about as often as they
+        should; and whether both are so and no batch contradicts a saved calibration.
     refitted
         Whether each control was predicted by a fit to the others, not by a saved calibration.
     """
@@ -48,6 +49,8 @@ class HeldOut:
     held_out: pd.DataFrame
     predictions: pd.DataFrame
     findings: tuple[str, ...]
+    helps: bool
+    holds: bool
     sound: bool
     refitted: bool
 
@@ -147,7 +150,7 @@ def hold_out(plate: Plate, fitted: Fitted) -> HeldOut:
 
 def _findings(
     plate: Plate, fitted: Fitted, table: pd.DataFrame, varied: bool
-) -> tuple[tuple[str, ...], bool]:
+) -> tuple[tuple[str, ...], bool, bool, bool]:
     ours, raw, level = table.iloc[0], table.iloc[1], plate.settings.level
     helps = ours["median_l1"] < _HELPS_BELOW * raw["median_l1"]
     holds = as_promised(ours["contained"], ours["n"], level)
@@ -168,4 +171,4 @@ def _findings(
         )
     if failed := int((~fitted.kept).sum()):
         findings.append(f"Not scored, because they failed their checks: {failed} of the controls.")
-    return tuple(findings), bool(helps and holds and not len(refused))
+    return tuple(findings), bool(helps), holds, bool(helps and holds and not len(refused))

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import StepPatch
 from matplotlib.ticker import (
     FuncFormatter,
     LogLocator,
     MaxNLocator,
-    NullFormatter,
+    NullLocator,
     PercentFormatter,
 )
 
@@ -18,6 +19,9 @@ from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
 
 MOST_TAXA = 24
 MOST_BATCHES = 6
+MOST_SAMPLES = 500
+_FILLS = (*PALETTE[:6], "#F0E442", "#7B4F9D", "#5A3E2B")
+_WHOLE = "Of the whole sample, one taxon at a time"
 
 
 def log_axis(axes: Axes, which: str = "x") -> None:
@@ -28,7 +32,7 @@ def log_axis(axes: Axes, which: str = "x") -> None:
     wide = LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,))
     axis.set_major_locator(wide if high / low > 5 else MaxNLocator(5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def ranges(axes: Axes, table: pd.DataFrame, value: str, rows: np.ndarray, **style: Any) -> None:
@@ -87,19 +91,56 @@ def before_and_after(predictions: pd.DataFrame) -> Figure:
 
 
 @styled
+def all_samples(composition: pd.DataFrame) -> Figure:
+    """Every sample as sequenced and as calibrated, from a result's `composition()`.
+
+    Like samples stand together. Of very many, an evenly spaced choice is drawn.
+    """
+    taxa, sides = (
+        composition["taxon"].unique(),
+        {"observed": "As sequenced", "estimate": "Calibrated"},
+    )
+    shares = {side: composition[side].to_numpy().reshape(-1, len(taxa)) for side in sides}
+    after, ids = shares["estimate"], composition["sample"].to_numpy()[:: len(taxa)]
+    order = np.lexsort((-after.max(axis=1), after.argmax(axis=1)))[:: -(-len(ids) // MOST_SAMPLES)]
+    figure = Figure((6.8, 3.8))
+    panels, edges = figure.subplots(2, sharex=True), np.arange(len(order) + 1)
+    for axes, (side, title) in zip(panels, sides.items(), strict=True):
+        tops = np.c_[shares[side][order].cumsum(axis=1), np.ones(len(order))]
+        layers = zip(tops.T, [*_FILLS[: len(taxa)], "#E4E4E4"], [*taxa, "all others"], strict=True)
+        for top, colour, name in reversed(list(layers)):
+            step = StepPatch(top, edges, facecolor=colour, linewidth=0, label=label(name, 26))
+            axes.add_artist(step)  # unlike `stairs`, this does not trace the path for its limits
+        axes.set(title=title, xlim=(0, len(order)), ylim=(0, 1), xticks=[])
+        axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
+    if len(order) <= 30:
+        panels[1].set_xticks(edges[1:] - 0.5, [label(id, 12) for id in ids[order]], rotation=90)
+    else:
+        drawn = f"{len(order):,} of " * (len(order) < len(ids))
+        panels[1].set_xlabel(f"{drawn}{len(ids):,} samples, in the same order in both")
+    figure.legend(handles=panels[0].patches, loc="outside right center")
+    return figure
+
+
+@styled
 def one_sample(rows: pd.DataFrame) -> Figure:
-    """A sample's abundant taxa, raw and calibrated; and the same within the measured taxa."""
+    """A sample's abundant taxa with their intervals, from its rows of `calibrated`.
+
+    Above, shares within the measured taxa, with bounds for all at once. Below, shares of the
+    whole sample on a log scale, with bounds for one taxon at a time.
+    """
     measured = rows[rows["status"] == "measured"]
     panel = measured.assign(observed=measured["observed"] / measured["observed"].sum())
     panel = panel.assign(**{end: panel[f"panel_{end}"] for end in ("estimate", "lower", "upper")})
-    views = [(panel, "Within the measured taxa")]
-    if len(measured) < len(rows):
-        views.append((rows, "Of the whole sample"))
-    views = [(table.nlargest(12, "estimate"), title) for table, title in views]
-    heights = [len(table) + 1 for table, _ in views]
-    figure = Figure((6.8, 0.6 * len(views) + 0.2 * sum(heights) + 0.3))
-    panels = figure.subplots(len(views), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, (table, title) in zip(panels, views, strict=True):
+    views = {"Among the measured taxa": panel.dropna(subset="estimate")}
+    if len(measured) < len(rows) or views["Among the measured taxa"].empty:
+        seen = rows[rows["estimate"] > 0]
+        views[_WHOLE] = seen.assign(lower=seen["taxon_lower"], upper=seen["taxon_upper"])
+    views = {title: table.nlargest(10, "estimate") for title, table in views.items() if len(table)}
+    heights = [len(table) + 1 for table in views.values()] or [1]
+    figure = Figure((6.8, 0.6 * len(heights) + 0.18 * sum(heights) + 0.3))
+    panels, marks = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0], {}
+    for axes, (title, table) in zip(panels, views.items(), strict=False):
         places = np.arange(len(table))
         for status, colour in (("measured", BLUE), ("unmeasured", PALETTE[1])):
             if (own := (table["status"] == status).to_numpy()).any():
@@ -109,8 +150,12 @@ def one_sample(rows: pd.DataFrame) -> Figure:
         )
         name_rows(axes, table["taxon"])
         axes.set(title=title, xlim=(0, None))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        if title == _WHOLE:
+            axes.set_xlim(table["estimate"].min() / 30, 1)
+            log_axis(axes)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+        marks |= {line.get_label(): line for line in axes.lines}
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=3)
     return figure
 
 

@@ -36,6 +36,17 @@ class Page:
         if rows := "".join(f"<li>{escape(item)}</li>" for item in items):
             self._parts.append(f"<ul>{rows}</ul>")
 
+    def verdict(self, tone: str, headline: str, reasons: Iterable[tuple[str, str]]) -> None:
+        """A box in the colour of `tone`. Each reason is a tone and a sentence."""
+        rows = "".join(
+            f"<li>{escape(text) if own == 'pass' else f'<strong>{escape(text)}</strong>'}</li>"
+            for own, text in reasons
+        )
+        self._parts.append(
+            f'<div class="{escape(tone)}"><p class="headline">{escape(headline)}</p>'
+            f"<ul>{rows}</ul></div>"
+        )
+
     def figure(self, figure: Figure, caption: str) -> None:
         image, caption = b64encode(png(figure)).decode(), escape(caption)
         self._parts.append(

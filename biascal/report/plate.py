@@ -1,62 +1,102 @@
-"""The report of `calibrate`: first whether the plate can be trusted, then the evidence."""
-
-from collections.abc import Mapping
+"""The report of `calibrate`: the verdict, what changed, and then the evidence."""
 
 import pandas as pd
 
 from biascal.io.matching import match_summary
 from biascal.plate.calibrated import Calibrated
-from biascal.plate.validate import HeldOut
+from biascal.plate.verdict import SEVERITY, percent
 from biascal.plots import plate as plots
 from biascal.report.page import Page
 from biascal.report.validation import add_validation
 
-_SEVERITY = {"fail": 0, "warn": 1, "pass": 2}
-
 
 def plate_page(result: Calibrated) -> str:
     """One offline page."""
-    checked = result.held_out or "There is no held-out validation."
-    page = Page("Calibration report")
-    _trust(page, result, checked)
-    _controls(page, result)
-    _efficiencies(page, result)
+    page, verdict = Page("Calibration report"), result.verdict
+    page.heading("Can I trust this plate?")
+    page.verdict(verdict, verdict.headline, zip(verdict.severities, verdict.reasons, strict=True))
+    page.text(result.summary())
     if len(result.samples):
-        _samples(page, result)
-    page.heading("Held-out validation")
-    if isinstance(checked, str):
-        page.text(checked, "warn")
-    else:
-        add_validation(page, checked)
-    _contaminants(page, result)
+        _before_and_after(page, result)
+    _taken_out(page, result)
+    if len(result.samples):
+        _intervals(page, result)
+    _controls(page, result)
+    if len(result.bias):
+        _efficiencies(page, result)
+    if result.held_out:
+        page.heading("Held-out validation")
+        add_validation(page, result.held_out)
     _batches(page, result)
-    _extras(page, {name: table.head for name, table in result.further.items()})
+    for name, table in result.further.items():
+        page.heading(_FURTHER[name][0])
+        page.text(f"{_FURTHER[name][1]} The first rows of {name}.csv:")
+        page.table(table.head)
+    page.heading("Assumed or left out")
+    page.bullets(result.notices or ["Nothing further."])
     page.heading("Methods, for a paper")
     page.text(result.methods_text, "quote")
     return page.html()
 
 
-def _trust(page: Page, result: Calibrated, checked: HeldOut | str) -> None:
-    page.heading("Can I trust this plate?")
-    verdicts = result.controls["verdict"].value_counts()
-    doubts = [f"{verdicts['fail']} of the controls and blanks failed"] if "fail" in verdicts else []
-    if not result.fit.has_controls(result.plate.controls.samples.batch).all():
-        doubts.append("some batches have no control")
-    if isinstance(checked, str):
-        doubts.append("nothing could be held out to test the calibration")
-    if not isinstance(checked, str) and not checked.sound:
-        page.text("Not as it stands: the calibration did poorly on held-out controls.", "fail")
-    elif doubts:
-        page.text(f"With care: {'; '.join(doubts)}.", "warn")
+def _before_and_after(page: Page, result: Calibrated) -> None:
+    page.heading("All samples, before and after")
+    page.figure(
+        plots.all_samples(result.composition()),
+        "Each column is a sample. The change is the correction for bias and the removal of "
+        "contaminants together.",
+    )
+    names = {"observed": "as sequenced", "estimate": "calibrated", "subtracted": "taken out"}
+    moved = result.changes.head(6)[["taxon", *names]].rename(columns=names)
+    page.text("The taxa that moved most, as mean shares of a sample:")
+    page.table(_as_percent(moved, list(names.values())))
+
+
+def _taken_out(page: Page, result: Calibrated) -> None:
+    page.heading("What was taken out")
+    table, samples = result.contaminants, result.samples
+    if table.empty:
+        page.text("No taxon was identified as a contaminant.")
     else:
-        page.text("Yes, for the measured taxa: no control failed, and calibration held up.", "pass")
-    points = [result.summary(), *(() if isinstance(checked, str) else checked.findings)]
-    if len(result.samples):
-        share = result.samples["measured_share"].median()
-        points.insert(1, f"Measured taxa make up {share:.1%} of the median sample.")
-    page.bullets([*points, result.guarantee])
-    page.heading("Assumed or left out", 3)
-    page.bullets(result.notices or ["Nothing further."])
+        sources = "; ".join(f"{name}: {n:,}" for name, n in table["source"].value_counts().items())
+        page.text(
+            f"Taxa found where they should not be, by likely source ({sources}). Only the reads "
+            "that the evidence supports are subtracted, and the bounds allow for the rest."
+        )
+        shares = [name for name in _CONTAMINANT_SHARES if name in table]
+        shown = table.filter(["taxon", "source", "blanks_with_it", "mocks_with_it", *shares])
+        page.table(_as_percent(shown, shares), 8, "contaminants.csv")
+    if samples["subtracted_share"].max() > 0.01:
+        page.text("The samples that lost most:")
+        worst = samples.nlargest(5, "subtracted_share").dropna(axis="columns", how="all")
+        shown = worst.filter(["sample", "batch", "reads", "biomass", "subtracted_share"])
+        page.table(_as_percent(shown, ["subtracted_share"]))
+    if samples["reagent_share"].max() > 0.01 and samples["biomass"].notna().any():
+        page.figure(plots.contamination(samples), "Estimated reagent reads in each sample.")
+
+
+_CONTAMINANT_SHARES = ("reagent_profile", "mean_share_in_samples", "part_subtracted")
+
+
+def _intervals(page: Page, result: Calibrated) -> None:
+    page.heading("How sure are the shares?")
+    page.text(result.guarantee)
+    if len(result.shares.panel) < len(result.shares.taxa):
+        page.text(
+            "A taxon that no mock holds has an unknown efficiency, so its interval is wide, and it "
+            "widens every share of the whole sample. Shares among the measured taxa do not suffer "
+            "from this: they are the panel columns of calibrated.csv."
+        )
+    rows = result.one_sample()
+    page.figure(
+        plots.one_sample(rows),
+        f"The abundant taxa of {rows['sample'].iloc[0]}, a typical sample, with "
+        f"{100 * result.plate.settings.level:g}% intervals.",
+    )
+
+
+def _as_percent(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    return table.assign(**{name: table[name].map(percent, na_action="ignore") for name in columns})
 
 
 def _controls(page: Page, result: Calibrated) -> None:
@@ -64,7 +104,7 @@ def _controls(page: Page, result: Calibrated) -> None:
         return
     page.heading("Controls")
     worst_first = result.controls.sort_values(
-        "verdict", key=lambda v: v.map(_SEVERITY), kind="stable"
+        "verdict", key=lambda v: v.map(SEVERITY.index), kind="stable"
     )
     page.table(worst_first[["sample", "role", "verdict", "reason"]], 15, "controls.csv")
     if (result.matches["member"] != result.matches["feature"]).any():
@@ -89,49 +129,6 @@ def _efficiencies(page: Page, result: Calibrated) -> None:
         f"Efficiencies with {100 * level:g}% intervals, for one taxon at a time."
         + (" A selection; all are in bias.csv." if partial else ""),
     )
-
-
-def _samples(page: Page, result: Calibrated) -> None:
-    page.heading("Before and after")
-    first = next(result.calibrated_parts())
-    shares = result.samples.set_index("sample")["measured_share"][first["sample"].unique().tolist()]
-    typical = shares.sort_values(kind="stable").index[len(shares) // 2]
-    page.figure(
-        plots.one_sample(first[first["sample"] == typical]),
-        f"Abundant taxa of {typical}, a typical sample. The intervals are for all taxa at once.",
-    )
-    page.heading("Measured share")
-    if len(result.shares.panel) == len(result.plate.taxa):
-        page.text("Every taxon is in the controls, so each sample is measured in full.")
-        return
-    page.text(
-        "A taxon that no control holds has an unknown efficiency. Its own interval is wide, and it "
-        "widens those of the rest. The panel columns of calibrated.csv leave such taxa out."
-    )
-    page.figure(plots.measured_share(result.samples), "The measured share of each sample.")
-
-
-def _contaminants(page: Page, result: Calibrated) -> None:
-    table = result.contaminants
-    if table.empty:
-        return
-    page.heading("Contaminants")
-    sources = "; ".join(f"{name}: {n}" for name, n in table["source"].value_counts().items())
-    page.text(
-        f"Taxa found where they should not be, by likely source ({sources}). Their expected reads "
-        "are subtracted, no taxon is deleted, and the intervals allow for what is left in doubt."
-    )
-    if result.samples["reagent_share"].gt(0).any():
-        page.figure(plots.contamination(result.samples), "Estimated reagent reads in each sample.")
-    shown = (
-        "taxon",
-        "source",
-        "reagent_profile",
-        "blanks_with_it",
-        "mocks_with_it",
-        "part_subtracted",
-    )
-    page.table(table.filter(shown), 10, "contaminants.csv")
 
 
 def _batches(page: Page, result: Calibrated) -> None:
@@ -169,7 +166,7 @@ def _batches(page: Page, result: Calibrated) -> None:
         page.figure(plots.bias_and_noise(table), "Ranked by noise, with model-based intervals.")
 
 
-_EXTRAS = {
+_FURTHER = {
     "absolute": (
         "Absolute abundance",
         "Amounts in the unit of the spike or load. The model-based intervals include the error of "
@@ -184,10 +181,3 @@ _EXTRAS = {
         "efficiencies cancel from the fold change of a ratio, but not from that of a share.",
     ),
 }
-
-
-def _extras(page: Page, extras: Mapping[str, pd.DataFrame]) -> None:
-    for name, table in extras.items():
-        page.heading(_EXTRAS[name][0])
-        page.text(f"{_EXTRAS[name][1]} The first rows of {name}.csv:")
-        page.table(table.head(10))

@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from biascal.io.biom_out import write_sparse_biom
-from biascal.io.results import write_csv, write_large_csv, write_wide_csv
+from biascal.io.results import write_csv, write_json, write_large_csv, write_wide_csv
 from biascal.plate.calibrated import Calibrated
 from biascal.plate.validate import Validation
-
-MOST_WIDE_CELLS = 20_000_000
 
 
 def write_plate(result: Calibrated, folder: Path, report: bool = True) -> None:
@@ -20,7 +18,8 @@ def write_plate(result: Calibrated, folder: Path, report: bool = True) -> None:
         write_large_csv(table.parts(), folder / f"{name}.csv")
     write_large_csv(result.calibrated_parts(), folder / "calibrated.csv")
     estimates = shares.estimate, shares.samples, shares.taxa
-    write_wide_csv(*estimates, folder / "calibrated_wide.csv")
+    if not shares.too_wide:
+        write_wide_csv(*estimates, folder / "calibrated_wide.csv")
     if len(shares.samples):
         write_sparse_biom(*estimates, folder / "calibrated.biom", result.plate.experiment.lineages)
     tables = {
@@ -33,6 +32,8 @@ def write_plate(result: Calibrated, folder: Path, report: bool = True) -> None:
     }
     for name, content in tables.items():
         write_csv(content, folder / f"{name}.csv")
+    verdict = {"verdict": result.verdict, "reasons": result.verdict.reasons}
+    write_json(verdict, folder / "verdict.json")
     result.calibration.save(folder / "calibration.json")
     if report:
         from biascal.report.plate import plate_page  # matplotlib takes half a second to load

@@ -8,7 +8,10 @@ from biascal.report.page import Page
 def validation_page(checked: Validation) -> str:
     """The report of `validate`."""
     page = Page("Validation")
-    page.text(" ".join(checked.findings[:2]), "pass" if checked.sound else "fail")
+    page.text(
+        " ".join(checked.findings[:2]),
+        "pass" if checked.sound else "warn" if checked.holds else "fail",
+    )
     page.bullets([*checked.findings[2:], checked.guarantee, *checked.notices])
     add_validation(page, checked)
     page.heading("The least accurate controls")

@@ -9,13 +9,14 @@
 counts = None  # your table of reads or percentages
 nominal = None  # the controls' compositions; or give `standard` and `controls`
 standard = None  # such as "zymo-d6300-16s"
-controls = None  # such as "mock-1,mock-2"
+controls = None  # such as "mock-1,mock-2" or "SampleType=Mock"
 nominal_error = None  # log-scale s.d.; 0.15 with `standard`, else 0
 spike_in = False  # the controls also hold unknown other taxa
 samples = None  # your sample sheet
 batch = None  # its column for the plate, run or protocol
-blanks = None  # such as "blank-1,blank-2"
+blanks = None  # such as "blank-1,blank-2" or "SampleType=Blank"
 biomass = None  # its column for the amount of input
+no_subtract = False  # estimates keep all reads
 taxonomy = None
 rank = None
 exclude = None
@@ -25,27 +26,77 @@ table = None
 decimal = None
 calibration = None  # a saved calibration.json, to apply instead of fitting
 method = None
+ratio_to = None  # a taxon
+fold_change = None  # such as "before,after"
+spike = None  # a taxon added to every sample, or a list of them
+spike_amount = None  # a number, or a column of the sheet
+load = None  # the sheet's column for each sample's total
+amount_error = 0.15
+all_rows = False
 level = 0.95
 seed = 20261018
 jobs = 1
 scheduler = None
 output = None  # a folder for the command's files and report; None writes nothing
+no_report = False
 
 # %%
+from inspect import signature
+
 import biascal
 from biascal.io.example import example_plate
-from biascal.plate.options import PlateOptions
 from biascal.plots import plate as plots
 from biascal.report import show
 
-options = {name: globals()[name] for name in ("counts", *PlateOptions.__annotations__)}
+options = {name: globals()[name] for name in signature(biascal.calibrate).parameters}
 if counts is None:
-    if any(options[name] is not None for name in ("nominal", "standard", "samples", "calibration")):
+    if any(options[name] is not None for name in ("nominal", "standard", "samples")):
         raise biascal.InputError("Set `counts` too, or leave every file out to run the example.")
-    options |= example_plate()
-    show.say("**These data are simulated.** Set `counts` to use your own.")
+    options |= {name: value for name, value in example_plate().items() if options[name] is None}
 result = biascal.calibrate(**options)
-show.say("{summary} {guarantee}", summary=result.summary(), guarantee=result.guarantee)
+
+show.say("**{headline}**", headline=result.verdict.headline)
+for reason in result.verdict.reasons:
+    show.say("- {reason}", reason=reason)
+show.say("{summary}", summary=result.summary())
+if counts is None:
+    show.say("**These data are simulated.** Set `counts` to use your own.")
+
+# %% [markdown]
+# ## What changed?
+#
+# `result.wide` holds the estimates, and `result.samples` how far each sample moved.
+
+# %%
+if len(result.samples):
+    show.figure(plots.all_samples(result.composition()), "Each column is a sample.")
+    show.table(result.changes, "The taxa that moved most, as mean shares.", rows=6, digits=2)
+
+# %% [markdown]
+# ## What was taken out?
+#
+# These taxa were found where they should not be. Only the reads that the evidence supports are
+# subtracted, and the bounds allow for the rest.
+
+# %%
+if len(result.contaminants):
+    columns = ["taxon", "source", "mean_share_in_samples", "part_subtracted"]
+    show.table(result.contaminants.filter(columns), "Contaminants.", rows=10, digits=2)
+else:
+    show.say("No taxon was identified as a contaminant.")
+
+# %% [markdown]
+# ## How sure are the shares?
+#
+# `result.calibrated` holds every interval. Its `panel_` columns leave out the taxa that no mock
+# holds, and are much tighter where those are many.
+
+# %%
+show.say("{guarantee}", guarantee=result.guarantee)
+if len(result.samples):
+    show.figure(plots.one_sample(result.one_sample()), "The abundant taxa of a typical sample.")
+for name, table in result.further.items():
+    show.table(table.head, f"The first rows of `{name}`.", digits=2)
 
 # %% [markdown]
 # ## Can the controls be trusted?
@@ -53,42 +104,24 @@ show.say("{summary} {guarantee}", summary=result.summary(), guarantee=result.gua
 # A control that fails is left out. One that warns stays in, and widens the intervals.
 
 # %%
-show.table(result.controls, caption="The verdict on each control and blank.")
+show.table(result.controls, "The verdict on each mock and blank.")
 for notice in result.notices:
     show.say("- {notice}", notice=notice)
 
 # %% [markdown]
-# ## What is the bias?
+# ## What is the bias, and does calibration help?
 #
 # A taxon with efficiency 2 yields twice as many reads for its amount as the average measured one.
+# To test the correction, each mock is predicted by a fit that has not seen it.
 
 # %%
-show.figure(plots.efficiencies(result.bias), "Efficiencies, with intervals.")
-
-# %% [markdown]
-# ## Does calibration help?
-#
-# Each control is predicted by a fit that has not seen it.
-
-# %%
-if checked := result.held_out:
-    show.table(checked.validation, caption="Held-out controls.", digits=2)
-    show.figure(plots.before_and_after(checked.predictions), "Members of controls.")
-    show.say("{findings}", findings=" ".join(checked.findings))
-
-# %% [markdown]
-# ## The calibrated samples
-#
-# `result.wide` holds the estimates, and `result.calibrated` every interval. The `panel_` columns
-# leave out the taxa that no control holds, and are much tighter where those are many.
+if len(result.bias):
+    show.figure(plots.efficiencies(result.bias), "Efficiencies, with intervals.")
+if result.held_out:
+    show.table(result.held_out.validation, "Held-out mocks.", digits=2)
+    show.figure(plots.before_and_after(result.held_out.predictions), "Members of the mocks.")
 
 # %%
-if len(result.samples):
-    first = result.calibrated[result.calibrated["sample"] == result.samples["sample"][0]]
-    show.figure(plots.one_sample(first), "The abundant taxa of the first sample.")
-    show.figure(plots.measured_share(result.samples), "Each sample's measured share.")
-
-# %%
-if output:
-    result.save(str(output))
-    show.say("The tables and `report.html` are in {folder}.", folder=str(output))
+if output is not None:
+    result.save(str(output), report=not no_report)
+    show.say("The results are in {folder}.", folder=str(output))

@@ -130,7 +130,7 @@ def test_orientation_is_settled_by_shared_ids_or_asked_for(saved):
         {"nominal": saved("id,x,y\na,0.4,0.6\nb,0.2,0.8\n", "nominal.csv")},
         {"nominal": {"x": 1, "y": 2}, "controls": ["a"]},
         {"taxonomy": saved("id,Taxon\nx,g__A\ny,g__B\nz,g__C\n", "taxonomy.csv")},
-        {"known_samples": ["b"]},
+        {"blanks": ["b"]},
         {"members": ["x", "z"]},
     ]:
         assert list(load_experiment(path, **clue).counts.index) == ["a", "b"], clue
@@ -139,7 +139,7 @@ def test_orientation_is_settled_by_shared_ids_or_asked_for(saved):
 @pytest.mark.parametrize("corner", ["taxon", ""])
 @pytest.mark.parametrize("sample", ["Mock", "control"])
 def test_a_sample_called_mock_is_no_id_column(saved, corner, sample):
-    found = load_experiment(saved(f"{corner},{sample},gut\n1,5,6\n2,7,8\n"), known_samples=["gut"])
+    found = load_experiment(saved(f"{corner},{sample},gut\n1,5,6\n2,7,8\n"), blanks=["gut"])
     assert found.counts.to_dict("index") == {sample: {"1": 5, "2": 7}, "gut": {"1": 6, "2": 8}}
 
 
@@ -196,4 +196,4 @@ def test_any_dialect_of_any_counts(
     text = (table.T if transposed else table).map(number.format)
     path = tmp_path_factory.mktemp("dialect") / "table.txt"
     text.to_csv(path, sep=separator, encoding=encoding)
-    assert load_experiment(path, known_samples=["00"]).counts.to_dict() == table.to_dict()
+    assert load_experiment(path, blanks=["00"]).counts.to_dict() == table.to_dict()

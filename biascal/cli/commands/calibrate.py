@@ -21,6 +21,12 @@ def run(args: argparse.Namespace) -> None:
 
     result = calibrate(**plate_arguments(args, CalibrateOptions))
     result.save(args.output, report=not args.no_report)
+    print(
+        result.verdict.headline,
+        *(f"- {each}" for each in result.verdict.reasons),
+        sep="\n",
+        flush=True,
+    )
     lines = [result.summary(), result.guarantee]
     if (result.matches["member"] != result.matches["feature"]).any():
         lines.append(match_summary(result.matches).to_string(index=False))

@@ -1,0 +1,83 @@
+"""What the sample sheet says of a library's role: its batches, its input, its kind."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from biascal.errors import InputError, listing
+from biascal.io.load import sheet_column, sheet_numbers
+from biascal.models.libraries import NEW_BATCH
+from biascal.simplex import Array
+
+_BELOW_DETECTION = (
+    r"(?i)(?:too[ _]?low|low|below.*|under.*|b\.?[dq]\.?l\.?|bl[dq]|bloq|<?\s*l?lo[dq]|<\s*min.*"
+    r"|undete\w*|not[ _]detect\w*|out[ _]of[ _]range)"
+)
+_ABOVE_RANGE = r"(?i)(?:too[ _]?high|high|above.*|>\s*max.*)"
+# "Control", "negative" and "mock-infected" alone name arms of a study, not kinds of library.
+_CONTROL = re.compile(
+    r"\b(?:(?:\w*blank|ntc|no template|mock(?! (?:infect|inocul|treat|transfect))|mockcommunity)s?"
+    r"|(?:neg|pos|negative|positive|sequenc\w+|extraction|pcr|kit|reagent|buffer|water|library)"
+    r" ?(?:control|ctrl|ctl|con)s?|(?:zymo\w*|community) (?:standard|std))\b"
+)
+
+
+def blank_batches(labels: pd.Series, batches: list[str]) -> tuple[Array, Array]:
+    """A row of `labels` and a batch code, for each batch that a blank serves.
+
+    A blank may list batches, as in "A,B". With no batch, or none that has a mock or a sample, it
+    serves them all and gets `NEW_BATCH`.
+
+    >>> [part.tolist() for part in blank_batches(pd.Series(["B", "A; B", ""]), ["A", "B"])]
+    [[0, 1, 1, 2], [1, 0, 1, -1]]
+    """
+    served = []
+    for row, label in enumerate(labels):
+        names = [label] if label in batches else map(str.strip, re.split(r"[,;+|/&]", label))
+        codes = sorted({batches.index(name) for name in names if name in batches})
+        served += [(row, code) for code in codes or [NEW_BATCH]]
+    rows, codes_served = np.array(served, int).reshape(-1, 2).T
+    return rows, codes_served
+
+
+def read_biomass(sheet: pd.DataFrame, column: str, is_blank: Array) -> Array:
+    """Each library's input: NaN if unknown, and minus the limit, or 0, if below detection.
+
+    Raises `InputError` for other text and for negative numbers.
+
+    >>> sheet = pd.DataFrame({"DNA": ["2.5", "too low", "<0.1", "", ">60"]})
+    >>> read_biomass(sheet, "DNA", np.zeros(5, bool)).tolist()
+    [2.5, 0.0, -0.1, nan, 60.0]
+    """
+    cells = sheet_column(sheet, column, "--biomass").mask(is_blank, "")
+    cells = cells.mask(cells.str.fullmatch(_BELOW_DETECTION), "0")
+    cells = cells.mask(cells.str.fullmatch(_ABOVE_RANGE), "")
+    plain = sheet.assign(**{str(cells.name): cells.str.replace(r"^[<>≤≥]=?\s*", "", regex=True)})
+    biomass = sheet_numbers(plain, column, "--biomass")
+    if len(negative := biomass.index[biomass < 0]):
+        raise InputError(
+            f"--biomass: column {column!r} is negative for {listing(negative)}. Give the amount "
+            "of input, not its log; write 0 if it is below detection, and nothing if unknown."
+        )
+    return biomass.mask(cells.str.match("[<≤]") & (biomass > 0), -biomass).to_numpy(float)
+
+
+def labelled_as_controls(sheet: pd.DataFrame, samples: pd.Index) -> dict[str, str]:
+    """The samples whose id or row in the sheet calls them a mock or a blank, with that label."""
+    found = dict.fromkeys(filter(_names_a_control, samples), "by id")
+    for name, column in sheet.items():
+        values = column.unique()
+        if _names_a_control(str(name)) or re.fullmatch(r"(?i)is[ _.]?(neg\w*|control)", str(name)):
+            marks = [value for value in values if value.lower() in ("true", "yes", "y", "t")]
+        else:
+            marks = list(filter(_names_a_control, values))
+        if marks and len(values) > 1:  # what every library has, such as a project, is no label
+            labelled = column[column.isin(marks) & column.index.isin(samples)]
+            found |= {id: f"{name}={value}" for id, value in labelled.items()}
+    return found
+
+
+def _names_a_control(label: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", label).lower()
+    return _CONTROL.search(words) is not None
