@@ -76,7 +76,7 @@ def test_controls_are_chosen_by_label_by_mask_and_by_number(plate):
     for blanks in ("type=ntc,Control-", sheet.Type.isin(["NTC", "Control-"]), "blank0, blank1"):
         found = calibrate(**options | {"blanks": blanks, "controls": "Type=Mock"})
         assert_frame_equal(found.calibrated, expected)
-    with pytest.raises(InputError, match="has 'Blank' in column 'Type'. Its values are 'Mock'"):
+    with pytest.raises(InputError, match=r"has 'Blank' in column 'Type'\. Its values are 'Mock'"):
         calibrate(**options | {"blanks": "Type=NTC,Blank"})
     # papermill reads `-p blanks 001` as the number 1.
     numbered = {"counts": options["counts"].rename({"blank0": "001"}), "samples": None, "blanks": 1}
