@@ -34,11 +34,9 @@ from biascal.io import costea
 from biascal.plots import comparison
 from biascal.regression.describe import ordination
 from biascal.regression.design import build_design
-from biascal.regression.estimators import without
 from biascal.regression.formula import parse
-from biascal.regression.harmonise import harmonise, log_bias
 from biascal.regression.latent import fit_logistic_normal
-from biascal.regression.solution import Data
+from biascal.regression.solution import Data, without
 from biascal.simplex import closure, clr, l1_distance
 
 chapter = Chapter("08", output, jobs, scheduler)
@@ -107,14 +105,14 @@ chapter.figure(
 
 # %%
 data = Data(shared.to_numpy(), np.ones(shared.shape, dtype=bool))
-observed, cell = closure(data.counts), pd.factorize(sheet.Cell)[0]
+observed, cell = closure(shared), pd.factorize(sheet.Cell)[0]
 rows, corrected = [], observed.copy()
 for terms in ("Protocol", "Protocol + Lab", "Cell"):
     design = build_design(parse(f"0 + Specimen + {terms}"), sheet)
     for target in "BA":
         own = (sheet.Specimen == target).to_numpy()
         learnt = fit_logistic_normal(design, without(data, own))
-        corrected[own] = harmonise(observed, log_bias(learnt, terms.split(" + ")))[own]
+        corrected[own] = consistency.corrected(observed, consistency.log_bias(learnt))[own]
         before, within = group_distances(observed[own], cell[own])
         after, _ = group_distances(corrected[own], cell[own])
         gain = resampled(lambda after, before: 1 - after.mean() / before.mean(), after, before)
@@ -217,8 +215,8 @@ for name, own in tubes[tubes.Matrix == "stool"].groupby("Protocol"):
         "fold, alone to stool": f"{resampled(typical_fold, in_stool - by_itself):.2f}",
         "fold, stool to stool": f"{resampled(typical_fold, each - others):.2f}",
         "L1 before": np.median(l1_distance(seen, truth)),
-        "by the mock alone": np.median(l1_distance(harmonise(seen, by_itself), truth)),
-        "by other stools": np.median(l1_distance(harmonise(seen, others), truth)),
+        "by the mock alone": np.median(l1_distance(consistency.corrected(seen, by_itself), truth)),
+        "by other stools": np.median(l1_distance(consistency.corrected(seen, others), truth)),
     }
 in_stool = pd.DataFrame.from_dict(rows, orient="index").rename_axis("protocol")
 chapter.table(

@@ -14,3 +14,18 @@ def example_plate() -> dict[str, Any]:
         "blanks": ["blank-1", "blank-2"],
         "biomass": "DNA",
     }
+
+
+def example_comparison(formula: str | None = None) -> dict[str, Any]:
+    """The bundled simulated study of three protocols, for `compare(**example_comparison())`.
+
+    With no `formula` of your own, Protocol and Lab are also tested and harmonised.
+    """
+    terms = ["Protocol", "Lab"] if formula is None else []
+    return {
+        "counts": str(bundled("data/example/protocols/simulated-counts.csv")),
+        "samples": str(bundled("data/example/protocols/simulated-samples.csv")),
+        "formula": " + ".join(["0", "Specimen", *terms]) if formula is None else formula,
+        "test": terms,
+        "harmonise": terms,
+    }

@@ -52,15 +52,21 @@ def write_large_csv(parts: Iterable[pd.DataFrame], path: Path) -> None:
 
 
 def write_wide_csv(
-    table: csr_array, rows: Iterable[str], columns: Iterable[str], path: Path, index: str = "sample"
+    table: csr_array,
+    rows: Iterable[str],
+    columns: Iterable[str],
+    path: Path,
+    index: str = "sample",
+    elsewhere: str = "0",
 ) -> None:
     """Write a sparse table with its zeros, in time that follows the stored cells.
 
-    `rows` go into a first column called `index`. A stored NaN is an empty cell.
+    `rows` go into a first column called `index`. A stored NaN is an empty cell, and a cell that
+    is not stored is written as `elsewhere`.
     """
     import pyarrow
 
-    table = table.sorted_indices()
+    table, filler = table.sorted_indices(), f",{elsewhere}"
     numbers = pyarrow.array(table.data, from_pandas=True).cast("string").fill_null("")
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(",".join(map(_quoted, [index, *columns])) + "\n")
@@ -69,8 +75,8 @@ def write_wide_csv(
                 np.diff(np.r_[-1, table.indices[start:end], table.shape[1]]) - 1
             ).tolist()
             cells = zip(gaps, numbers[start:end].to_pylist(), strict=True)
-            text = "".join([f"{',0' * gap},{number}" for gap, number in cells])
-            file.write(f"{_quoted(name)}{text}{',0' * last}\n")
+            text = "".join([f"{filler * gap},{number}" for gap, number in cells])
+            file.write(f"{_quoted(name)}{text}{filler * last}\n")
 
 
 @contextmanager

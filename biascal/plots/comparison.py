@@ -43,8 +43,8 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 20) 
 
 def ordination(result: Comparison) -> Figure:
     """Samples about their specimens' means, before and after the fitted bias is removed."""
-    sheet, formula = result.sheet, result.estimates.solution.design.formula
-    columns = [c for c in formula.columns if c not in formula.specimen and sheet[c].nunique() <= 8]
+    sheet = result.sheet
+    columns = [column for column in sheet if sheet[column].nunique() <= 8]
     return before_and_after(result.ordination, sheet[columns], "Fitted bias removed")
 
 
@@ -96,8 +96,9 @@ def variance_shares(result: Comparison) -> Figure:
 @styled
 def residuals(result: Comparison, most: int = 6000) -> Figure:
     """Residuals against fitted proportions, and each sample's typical residual."""
-    fitted, left = result.fitted.to_numpy().ravel(), result.residuals.to_numpy().ravel()
-    cells = np.flatnonzero(~np.isnan(left) & (fitted > 0))
+    table = result.residual_cells.cells
+    fitted, left = result.fitted_cells.cells.data, table.data
+    cells = np.flatnonzero(fitted > 0)
     cells = np.random.default_rng(0).permutation(cells)[:most]
     figure = Figure((7, 3))
     first, second = figure.subplots(1, 2)
@@ -109,7 +110,8 @@ def residuals(result: Comparison, most: int = 6000) -> Figure:
         ylabel="Residual",
         title="Each taxon in each sample",
     )
-    typical = ((result.residuals**2).mean(axis=1) ** 0.5).dropna().sort_values()
+    squares = pd.Series((table**2).sum(axis=1), result.residual_cells.ids) / np.diff(table.indptr)
+    typical = (squares**0.5).dropna().sort_values()
     second.plot(np.arange(1, len(typical) + 1), typical, ".")
     second.set(xlabel="Rank", ylabel="Root mean square residual", ylim=(0, None))
     second.set_title(f"Samples (largest: {label(typical.index[-1], 24)})")

@@ -1,177 +1,183 @@
 """Differential bias between protocols or labs, from specimens that were measured repeatedly."""
 
-import math
-from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from biascal.defaults import DRAWS, LEVEL, PERMUTATIONS, SEED
-from biascal.errors import FitError, InputError, listing
-from biascal.io.labels import as_names
-from biascal.io.load import Reading, Source, load_experiment
-from biascal.options import check_level
+from biascal.errors import FitError, InputError, worded
+from biascal.io.load import Source, load_experiment
+from biascal.options import Reading, documented, only, resolve
 from biascal.parallel import workers
-from biascal.protocols.comparison import INTERVALS, Comparison, Estimates, Harmonised
+from biascal.protocols.comparison import Comparison
+from biascal.protocols.estimates import Estimates
+from biascal.protocols.harmonised import bridge
+from biascal.protocols.options import CompareOptions
 from biascal.protocols.reading import Prepared, prepare
-from biascal.regression import harmonise as harmonising
+from biascal.regression.describe import ordination, variance_shares, without_fitted_bias
 from biascal.regression.estimators import ESTIMATORS, Estimator, cross_validate
-from biascal.regression.formula import parse
+from biascal.regression.formula import name, parse
+from biascal.regression.harmonise import plan_route
+from biascal.regression.latent import fit_logistic_normal
+from biascal.regression.least_squares import distorted
 from biascal.regression.multinomial import goodness_of_fit
 from biascal.regression.permutation import Plan, plan_test
-from biascal.regression.solution import Solution
+from biascal.regression.solution import Solution, closed
 from biascal.regression.term_tests import run_test
-from biascal.simplex import closure
 
+MOST_ROWS, MOST_WIDE_CELLS = 2_000_000, 20_000_000
 _LATENT = ("logistic-normal", "poisson")
 _TESTS = ["term", "statistic", "p_value", "method", "unit"]
 _TESTS += ["n_units", "smallest_p", "share", "taxa_found"]
 _TAXON_TESTS = ["term", "taxon", "statistic", "p_value", "q_value"]
 
 
+@documented(CompareOptions)
 def compare(
-    counts: Source,
-    samples: Source | None,
-    formula: str,
-    *,
-    model: str = "logistic-normal",
-    test: Sequence[str] = (),
-    unit: str | None = None,
-    numeric: Sequence[str] = (),
-    penalty: float | str | None = None,
-    reference: Mapping[str, str] | None = None,
-    harmonise: Sequence[str] = (),
-    nominal: Source | None = None,
-    presence: Source | None = None,
-    present_above: float = 0,
-    pseudocount: float | None = None,
-    intervals: str | None = None,
-    level: float = LEVEL,
-    draws: int = DRAWS,
-    permutations: int = PERMUTATIONS,
-    seed: int = SEED,
-    jobs: int = 1,
-    scheduler: str | None = None,
-    **reading: Unpack[Reading],
+    counts: Source, samples: Source | None, formula: str, **keywords: Unpack[CompareOptions]
 ) -> Comparison:
-    """Regress compositions on a sample sheet. Tables are paths or pandas objects.
+    r"""Regress compositions on a sample sheet, test its terms, and remove their bias.
+
+    For sample :math:`i` and taxon :math:`j`, the log of the expected reads is
+    :math:`a_i + \sum_k X_{ik} R_{kj}`, where :math:`X` codes the formula.
 
     Parameters
     ----------
+    counts, samples
+        Reads or shares, and the sample sheet: paths or pandas objects.
     formula
         Such as "0 + Specimen + Protocol + (1 | Lab)". The first term is the specimen.
-    model
-        "logistic-normal", "least-squares", "multinomial" or "poisson".
-    test
-        Terms to test by permutation.
-    unit
-        The column whose levels are independent, and are resampled whole. By default, each row is.
-    numeric
-        Columns that are slopes. All others are categories.
-    penalty
-        A ridge on the bias terms, or "cv" to choose it by cross-validation.
-    reference
-        A column's reference level, where it is not the first in sorted order.
-    harmonise
-        Columns whose bias is to be removed from every sample.
-    nominal
-        Known compositions, as an offset. The first term is then the absolute bias.
-    presence, present_above
-        A taxon is absent from a specimen where this table of specimens by taxa says 0, or where
-        it has no more than this many reads in all.
-    pseudocount
-        For least squares. 1, or 0 with shares and with known compositions that leave no zero.
-    intervals
-        "posterior", or a bootstrap with `draws` draws: "residual" or "cluster". The default is
-        the posterior where the model has one and every row is a unit, else "residual".
+
+    Returns
+    -------
+    Comparison
+        Its `save(folder)` writes the command's files.
+
+    Raises
+    ------
+    InputError, FitError
+        For input that cannot be used, and for a fit that does not converge.
     """
-    check_level(level)
-    _check_options(model, intervals, pseudocount, present_above, draws, permutations)
-    strength, parsed = _penalty(penalty), parse(formula)
-    experiment = load_experiment(counts, samples=samples, nominal=nominal, **reading)
-    chosen = {column: str(value) for column, value in (reference or {}).items()}
-    prepared = prepare(experiment, parsed, unit, as_names(numeric), chosen, presence, present_above)
+    options = resolve(CompareOptions, keywords)
+    parsed, model, seed = parse(formula), options["model"], options["seed"]
+    reading = only(Reading, options)
+    experiment = load_experiment(counts, samples=samples, nominal=options["nominal"], **reading)
+    prepared = prepare(experiment, parsed, options)
     design, data, units = prepared.design, prepared.data, prepared.units
-    _check_model(model, prepared, pseudocount)
-    intervals = _choose_intervals(model, prepared, intervals)
-    plans = [plan_test(design, term, units, unit or "sample") for term in as_names(test)]
-    harmonising.check_columns(design, columns := as_names(harmonise))
+    unit, columns = options["unit"] or "sample", list(dict.fromkeys(options["harmonise"]))
+    _check_model(model, prepared, options["pseudocount"])
+    scheme = _choose_intervals(model, prepared, options["intervals"])
+    plans = [plan_test(design, term, units, unit) for term in options["test"]]
+    route = plan_route(design, columns, prepared.mixture) if columns else None
 
-    with workers(jobs, scheduler):
-        fit: Estimator = ESTIMATORS[model]
-        if pseudocount is not None:
-            fit = partial(fit, pseudocount=pseudocount)
-        if penalty == "cv":
-            penalties, losses = cross_validate(
-                fit, design, data, units, np.random.default_rng(seed)
-            )
-            strength = float(penalties[losses.argmin()])
-        if strength is not None:
-            fit = partial(fit, penalty=strength)
-        solution = fit(design, data)
-        if not solution.converged:
-            raise FitError(
-                f"The {model} fit did not converge, as when samples have almost no taxa in common. "
-                "Try --penalty 1, a simpler formula, or a coarser --rank."
-            )
-        estimates = Estimates(prepared, solution, intervals, level, draws, seed)
-        coefficients = estimates.table(*design.coefficients)
-        tests, taxon_tests = _run_tests(plans, prepared, permutations, seed)
-        harmonised = _harmonise(fit, solution, prepared, columns, seed) if columns else None
+    names, contrasts = design.coefficients
+    absent_rows = options["all_rows"] or len(names) * len(experiment.taxa) <= MOST_ROWS
+    with workers(options["jobs"], options["scheduler"]):
+        solution, penalty = _fit(prepared, options)
+        fits = [(solution, scheme)]
+        if model == "multinomial" or (model == "least-squares" and distorted(solution)):
+            fits.append((fit_logistic_normal(design, data), _choose_intervals("poisson", prepared)))
+        estimates = Estimates(prepared, fits, options["level"], options["draws"], seed)
+        coefficients = estimates.table(names, contrasts, absent_rows)
+        tests, taxon_tests = _run_tests(plans, prepared, options["permutations"], seed)
+        harmonised = bridge(prepared, route, columns, options["level"], seed) if route else None
+        shares = variance_shares(design, data)
+        points = ordination(
+            closed(data.counts), without_fitted_bias(solution), design.layout.specimen
+        )
 
+    cells = solution.cells
     record: dict[str, Any] = {
         "model": model,
         "formula": formula,
         "n_samples": len(units),
-        "n_taxa": int(solution.support.cells.any(axis=0).sum()),
+        "n_taxa": int(cells.found.sum()),
         "converged": solution.converged,
-        "unit": unit or "sample",
+        "unit": unit,
         "n_units": int(units.max()) + 1,
-        "intervals": intervals,
-        "level": level,
-        "penalty": strength,
+        "intervals": scheme,
+        "envelope": len(fits) > 1,
+        "level": options["level"],
+        "penalty": penalty,
+        "wide_files": options["all_rows"] or cells.n_samples * cells.n_taxa <= MOST_WIDE_CELLS,
         **(goodness_of_fit(solution) if model == "multinomial" else {}),
     }
-    powerless = [
+    bias_terms = names[design.layout.n_specimens if data.offset is None else 0 :]
+    sheet = design.sheet.drop(columns=list(parsed.specimen)).loc[prepared.ids]
+    fixed = [c for c in sheet if any(c in term for term in parsed.bias) and data.offset is None]
+    sources = zip(["sample", *map(name, parsed.random)], solution.noise, strict=False)
+    noise = {key: np.where(cells.found, np.sqrt(n.variance), np.nan) for key, n in sources}
+    return Comparison(
+        coefficients,
+        bias_terms,
+        _effects(coefficients[coefficients["term"].isin(bias_terms)]),
+        tests,
+        taxon_tests,
+        record,
+        sheet,
+        [f"{c} {sheet[c].cat.categories[0]}" for c in fixed if not design.is_slope(c)],
+        prepared.table(cells.table(solution.fitted)),
+        prepared.table(cells.table(solution.residuals)),
+        prepared.by_taxon(noise),
+        shares,
+        points.set_axis(design.sheet.index).loc[prepared.ids],
+        harmonised,
+        tuple(map(worded, [*prepared.notices, *_notices(tests, record, absent_rows)])),
+        estimates,
+        arguments={"counts": counts, "samples": samples, "formula": formula, **options},
+    )
+
+
+def _fit(prepared: Prepared, options: Any) -> tuple[Solution, float | None]:
+    design, data, penalty = prepared.design, prepared.data, options["penalty"]
+    fit: Estimator = ESTIMATORS[options["model"]]
+    if options["pseudocount"] is not None:
+        fit = partial(fit, pseudocount=options["pseudocount"])
+    if penalty == "cv":
+        rng = np.random.default_rng(options["seed"])
+        penalties, losses = cross_validate(fit, design, data, prepared.units, rng)
+        penalty = float(penalties[losses.argmin()])
+    solution = fit(design, data) if penalty is None else fit(design, data, penalty)
+    if not solution.converged:
+        raise FitError(
+            f"The {options['model']} fit did not converge, as when samples have almost no taxa in "
+            "common. Try --penalty 1, a simpler formula, or a coarser --rank."
+        )
+    return solution, penalty
+
+
+def _effects(rows: pd.DataFrame) -> pd.DataFrame:
+    groups = rows.assign(clear=(rows["lower"] > 0) | (rows["upper"] < 0)).groupby(
+        "term", sort=False
+    )
+    logs = groups["estimate"]
+    columns = {
+        "taxa": logs.count(),
+        "typical_fold": np.exp(logs.std(ddof=0).clip(upper=700)),
+        "largest_ratio": np.exp((logs.max() - logs.min()).clip(upper=700)),
+        "interval_excludes_0": groups["clear"].sum(),
+    }
+    return pd.DataFrame(columns).reset_index()
+
+
+def _notices(tests: pd.DataFrame, record: dict[str, Any], absent_rows: bool) -> list[str]:
+    notices = []
+    if not absent_rows:
+        notices.append(
+            "The coefficients leave out each specimen's absent taxa, which would pass "
+            f"{MOST_ROWS:,} rows. --all-rows lists them."
+        )
+    if not record["wide_files"]:
+        notices.append(
+            f"The tables of samples by taxa pass {MOST_WIDE_CELLS:,} cells, so they are not saved "
+            "as CSV. --all-rows saves them."
+        )
+    return notices + [
         f"{row.term} has so few rearrangements that p cannot fall below {row.smallest_p:.2g}: the "
         "test can show nothing at the 5% level without more units."
         for row in tests[tests["smallest_p"] > 0.05].itertuples()
     ]
-    notices = (*prepared.notices, *powerless)
-    return Comparison(coefficients, tests, taxon_tests, record, harmonised, notices, estimates)
-
-
-def _check_options(
-    model: str,
-    intervals: str | None,
-    pseudocount: float | None,
-    present_above: float,
-    draws: int,
-    permutations: int,
-) -> None:
-    if model not in ESTIMATORS:
-        raise InputError(f"--model must be one of {listing(ESTIMATORS)}; got {model!r}.")
-    if intervals is not None and intervals not in INTERVALS:
-        raise InputError(f"--intervals must be one of {listing(INTERVALS)}; got {intervals!r}.")
-    for flag, value, least, most in (
-        ("--pseudocount", pseudocount or 0, 0, 10**6),
-        ("--present-above", present_above, 0, 10**15),
-        ("--draws", draws, 20, 10**5),
-        ("--permutations", permutations, 19, 10**5),
-    ):
-        if not least <= value <= most:
-            raise InputError(f"{flag} must lie between {least} and {most:,}; got {value}.")
-
-
-def _penalty(penalty: float | str | None) -> float | None:
-    if penalty is None or penalty == "cv":
-        return None
-    strength = float(pd.to_numeric(penalty, errors="coerce"))
-    if not 0 <= strength < math.inf:
-        raise InputError(f"--penalty must be a number, zero or more, or cv; got {penalty!r}.")
-    return strength
 
 
 def _check_model(model: str, prepared: Prepared, pseudocount: float | None) -> None:
@@ -191,7 +197,7 @@ def _check_model(model: str, prepared: Prepared, pseudocount: float | None) -> N
         raise InputError("--pseudocount adds reads, and the table holds shares. Leave it out.")
 
 
-def _choose_intervals(model: str, prepared: Prepared, asked: str | None) -> str:
+def _choose_intervals(model: str, prepared: Prepared, asked: str | None = None) -> str:
     design, units = prepared.design, prepared.units
     # A random effect for the unit already carries what its rows share.
     modelled = [np.arange(len(units)), *map(design.groups, design.formula.random)]
@@ -213,28 +219,8 @@ def _run_tests(
         how = plan.method, plan.unit, plan.n_units, found.smallest_p, found.share
         discoveries = int((found.taxon_q <= 0.05).sum())
         rows.append([plan.written, found.statistic, found.p_value, *how, discoveries])
-        values = plan.written, prepared.taxa, found.taxon_statistic, found.taxon_p, found.taxon_q
-        part = pd.DataFrame(dict(zip(_TAXON_TESTS, values, strict=True)))
-        parts.append(part.iloc[prepared.taxa.get_indexer(prepared.user_order[1])])
+        values = found.taxon_statistic, found.taxon_p, found.taxon_q
+        part = prepared.by_taxon(dict(zip(_TAXON_TESTS[2:], values, strict=True)))
+        parts.append(part.reset_index().assign(term=plan.written)[_TAXON_TESTS])
     taxa = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_TAXON_TESTS)
     return pd.DataFrame(rows, columns=_TESTS), taxa
-
-
-def _harmonise(
-    fit: Estimator, solution: Solution, prepared: Prepared, columns: list[str], seed: int
-) -> Harmonised:
-    design, data = prepared.design, prepared.data
-    bias = harmonising.log_bias(solution, columns)
-    fixed = {column for term in design.formula.bias for column in term}
-    scale = [
-        f"{column} {design.sheet[column].cat.categories[0]}"
-        if column in fixed and not design.is_slope(column)
-        else f"the average {column}"
-        for column in columns
-    ]
-    return Harmonised(
-        " and ".join(scale),
-        prepared.table(harmonising.harmonise(data.counts, bias)),
-        prepared.table(closure(data.counts) * ~np.isnan(bias)).sum(axis=1).rename("adjusted"),
-        harmonising.held_out(fit, design, data, columns, np.random.default_rng(seed)),
-    )

@@ -1,120 +1,31 @@
 """The result of `compare`, whichever estimator made it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from biascal.errors import InputError, listing
-from biascal.protocols.reading import Prepared
-from biascal.regression.describe import ordination, variance_shares
-from biascal.regression.formula import name
-from biascal.regression.harmonise import harmonise, log_bias
-from biascal.regression.intervals import bootstrap_errors, posterior_errors
-from biascal.regression.reasons import explain
-from biascal.regression.solution import Solution
-from biascal.regression.weighted import Contrasts, reciprocal
-from biascal.simplex import closure
+from biascal.io.saving import Result
+from biascal.protocols.estimates import Estimates
+from biascal.protocols.harmonised import Harmonised
+from biascal.protocols.options import CompareArguments
+from biascal.protocols.reading import Table
+from biascal.regression.cells import Contrasts
 
-INTERVALS = {
+_INTERVALS = {
     "posterior": "model-based: an approximate posterior",
     "residual": "approximate: a residual bootstrap",
     "cluster": "approximate: a cluster bootstrap",
 }
 
 
-@dataclass(frozen=True)
-class Estimates:
-    """A fit, and the way in which its intervals are made."""
-
-    prepared: Prepared
-    solution: Solution
-    intervals: str
-    level: float
-    draws: int
-    seed: int
-
-    def table(self, names: Sequence[str], contrasts: Contrasts) -> pd.DataFrame:
-        """One row for each contrast and taxon."""
-        prepared, solution = self.prepared, self.solution
-        estimate = solution.estimate(contrasts)
-        known = ~np.isnan(estimate)
-        if self.intervals == "posterior":
-            errors = posterior_errors(solution, contrasts, known)
-        else:
-            plan = prepared.units, self.intervals, self.draws, np.random.default_rng(self.seed)
-            errors = bootstrap_errors(solution, contrasts, known, *plan)
-        margin = errors.margin(self.level)
-        columns = {
-            "estimate": estimate,
-            "lower": estimate - margin,
-            "upper": estimate + margin,
-            "standard_error": np.where(known, errors.standard_error, np.nan),
-            "reason": explain(solution, contrasts, known, ~np.isnan(margin)),
-        }
-        taxa = prepared.user_order[1]
-        order = prepared.taxa.get_indexer(taxa)
-        table = pd.MultiIndex.from_product([names, taxa], names=["term", "taxon"]).to_frame(False)
-        return table.assign(**{key: values[:, order].ravel() for key, values in columns.items()})
-
-
-@dataclass(frozen=True)
-class Harmonised:
-    """Every sample on the reference's scale.
-
-    Attributes
-    ----------
-    scale
-        The reference, in words.
-    table
-        Samples by taxa, as proportions.
-    adjusted
-        The share of each sample that is in taxa whose bias could be estimated.
-    held_out
-        Distances within specimens that took no part in the fit, before and after.
-    """
-
-    scale: str
-    table: pd.DataFrame
-    adjusted: pd.Series
-    held_out: pd.DataFrame
-
-    @cached_property
-    def verdicts(self) -> pd.DataFrame:
-        """Mean held-out distances for each pair of levels, and whether the two came closer."""
-        rows = self.held_out.assign(improved=lambda t: t["l1_after"] < t["l1_before"])
-        groups = rows.drop(columns="specimen").groupby(["level", "versus"])
-        table = groups.mean().assign(specimens=groups.size(), improved=groups["improved"].sum())
-        closer = np.where(table["l1_after"] < table["l1_before"], "closer", "not closer")
-        return table.assign(verdict=closer).reset_index()
-
-    def summary(self) -> list[str]:
-        """What harmonising achieved, a sentence for each pair of levels."""
-        lines = [f"Harmonised to {self.scale}."]
-        if self.held_out.empty:
-            lines.append("Unchecked: that needs two specimens that were measured at two levels.")
-        lines += [
-            f"{row.level} against {row.versus}: {row.verdict} on held-out specimens, L1 "
-            f"{row.l1_before:.3f} to {row.l1_after:.3f} (better in {row.improved} of "
-            f"{row.specimens})."
-            for row in self.verdicts.head(12).itertuples()
-        ]
-        if (self.verdicts["verdict"] == "not closer").any():
-            lines.append(
-                "Where levels come no closer, keep the table as measured: they differ by more than "
-                "a constant bias, as when one has contaminants of its own."
-            )
-        if len(weak := self.adjusted.index[self.adjusted < 0.9]):
-            lines.append(f"Over a tenth of {listing(weak)} is in taxa of unknown bias, left as is.")
-        return lines
-
-
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Result):
     """Differential bias, estimated and tested. `biascal.plots.comparison` draws it.
 
     Attributes
@@ -122,93 +33,85 @@ class Comparison:
     coefficients
         `term, taxon, estimate, lower, upper, standard_error, reason`: natural logs, centred over
         the taxa that are estimable for the term.
+    bias_terms, effects
+        The coefficients that describe bias; and for each, its taxa, their typical fold bias, and
+        how many intervals exclude 0.
     tests, taxon_tests
         One row for each tested term, and for each tested term and taxon.
     fit
         Sizes, convergence and the settings that were used.
+    sheet
+        The columns that carry bias, for the samples that were used.
+    relative_to
+        The reference levels, in words; none where the bias is absolute.
+    fitted_cells, residual_cells
+        `fitted` and `residuals`, sparse.
+    noise
+        Each taxon's log-scale standard deviation, for samples and for each random effect.
+    variance_shares
+        How much of the variation within specimens each term accounts for.
+    ordination
+        Samples about their specimens' means, before and after all fitted bias is removed.
     harmonised
         None unless it was asked for.
     """
 
-    coefficients: pd.DataFrame = field(repr=False)
-    tests: pd.DataFrame = field(repr=False)
-    taxon_tests: pd.DataFrame = field(repr=False)
-    fit: dict[str, Any]
-    harmonised: Harmonised | None = field(repr=False)
-    notices: tuple[str, ...]
-    estimates: Estimates = field(repr=False)
+    command: ClassVar[str] = "compare"
+    declaration: ClassVar[Any] = CompareArguments
+    writer: ClassVar[str] = "biascal.report.comparison:write_comparison"
+    page: ClassVar[str] = "biascal.report.comparison:comparison_page"
 
-    @property
-    def sheet(self) -> pd.DataFrame:
-        """The formula's columns, for the samples that were used."""
-        return self.estimates.solution.design.sheet.loc[self.estimates.prepared.user_order[0]]
+    coefficients: pd.DataFrame
+    bias_terms: list[str]
+    effects: pd.DataFrame
+    tests: pd.DataFrame
+    taxon_tests: pd.DataFrame
+    fit: dict[str, Any]
+    sheet: pd.DataFrame
+    relative_to: list[str]
+    fitted_cells: Table
+    residual_cells: Table
+    noise: pd.DataFrame
+    variance_shares: pd.DataFrame
+    ordination: pd.DataFrame
+    harmonised: Harmonised | None
+    notices: tuple[str, ...]
+    _estimates: Estimates
 
     @cached_property
     def fitted(self) -> pd.DataFrame:
         """Each sample's expected proportions."""
-        return self.estimates.prepared.table(self.estimates.solution.fitted)
+        return self.fitted_cells.frame()
 
     @cached_property
     def residuals(self) -> pd.DataFrame:
         """Log ratios for least squares, else in model standard deviations; NaN where absent."""
-        solution = self.estimates.solution
-        scaled = solution.scores * np.sqrt(reciprocal(solution.weights))
-        return self.estimates.prepared.table(np.where(solution.support.cells, scaled, np.nan))
-
-    @cached_property
-    def variance_shares(self) -> pd.DataFrame:
-        """How much of the variation within specimens each term accounts for."""
-        return variance_shares(self.estimates.solution.design, self.estimates.prepared.data)
-
-    @cached_property
-    def ordination(self) -> pd.DataFrame:
-        """Samples about their specimens' means, before and after all fitted bias is removed."""
-        prepared, solution = self.estimates.prepared, self.estimates.solution
-        design, counts = solution.design, prepared.data.counts
-        columns = [c for c in design.formula.columns if c not in design.formula.specimen]
-        removed = harmonise(counts, log_bias(solution, columns))
-        points = ordination(closure(counts), removed, design.layout.specimen)
-        return points.set_axis(design.sheet.index).loc[prepared.user_order[0]]
+        return self.residual_cells.frame(np.nan)
 
     @property
-    def bias_terms(self) -> list[str]:
-        """The coefficients that describe bias: all but the specimens' own compositions."""
-        solution = self.estimates.solution
-        specimens = 0 if solution.data.offset is not None else solution.design.layout.n_specimens
-        return solution.design.coefficients[0][specimens:]
-
-    @cached_property
-    def effects(self) -> pd.DataFrame:
-        """For each bias term: its taxa, their typical fold bias, and those clear of none."""
-        rows = self.coefficients[self.coefficients["term"].isin(self.bias_terms)]
-        rows = rows.assign(clear=(rows["lower"] > 0) | (rows["upper"] < 0))
-        groups = rows.groupby("term", sort=False)
-        logs = groups["estimate"]
-        columns = {
-            "taxa": logs.count(),
-            "typical_fold": np.exp(logs.std(ddof=0).clip(upper=700)),
-            "largest_ratio": np.exp((logs.max() - logs.min()).clip(upper=700)),
-            "interval_excludes_0": groups["clear"].sum(),
-        }
-        return pd.DataFrame(columns).reset_index()
-
-    @cached_property
-    def noise(self) -> pd.DataFrame:
-        """Each taxon's log-scale standard deviation, for samples and for each random effect."""
-        prepared, solution = self.estimates.prepared, self.estimates.solution
-        names = ["sample", *map(name, solution.design.formula.random)]
-        found = {key: np.sqrt(n.variance) for key, n in zip(names, solution.noise, strict=False)}
-        table = pd.DataFrame(found, prepared.taxa)[solution.support.cells.any(axis=0)]
-        return table.reindex(prepared.user_order[1]).rename_axis("taxon")
+    def guarantee(self) -> str:
+        """What kind of intervals the coefficients have."""
+        kind = _INTERVALS[self.fit["intervals"]]
+        if self.fit["envelope"]:
+            return (
+                f"a sensitivity envelope of {kind.split(': ')[1]} and the logistic-normal model's"
+            )
+        return kind
 
     def contrast(self, weights: Mapping[str, float], label: str = "contrast") -> pd.DataFrame:
-        """A sum of coefficients with its interval: `{"ProtocolW": 1, "ProtocolQ": -1}`."""
-        names, coding = self.estimates.solution.design.coefficients
+        """A sum of coefficients with its interval, as `{"ProtocolW": 1, "ProtocolQ": -1}` gives.
+
+        Returns rows like those of `coefficients`. Raises `InputError` for an unknown name.
+        """
+        names, coding = self._estimates.prepared.design.coefficients
         if unknown := [term for term in weights if term not in names]:
             raise InputError(f"No coefficient is called {listing(unknown)}: {listing(names, 20)}.")
         row = np.array([[weights.get(term, 0.0) for term in names]])
         combined = Contrasts(sparse.csr_array(row) @ coding.specimen, row @ coding.bias)
-        return self.estimates.table([label], combined)
+        return self._estimates.table([label], combined)
+
+    def __repr__(self) -> str:
+        return self.summary()
 
     def summary(self) -> str:
         """The fit in a few lines."""
@@ -217,7 +120,7 @@ class Comparison:
             f"{fit['model']} fit of {fit['formula']} to {fit['n_samples']:,} samples and "
             f"{fit['n_taxa']:,} taxa.",
             f"Independent unit: {fit['unit']} ({fit['n_units']:,}). "
-            f"{100 * fit['level']:g}% intervals are {INTERVALS[fit['intervals']]}.",
+            f"{100 * fit['level']:g}% intervals are {self.guarantee}.",
         ]
         lines += [
             f"{row.term}: a typical taxon is {row.typical_fold:.2f}-fold off; "

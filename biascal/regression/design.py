@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from biascal.errors import InputError, listing
+from biascal.regression.cells import Contrasts, Layout, summing
 from biascal.regression.formula import Formula, Term, name
-from biascal.regression.weighted import Contrasts, Layout, summing
 from biascal.simplex import Array
 
 MAX_COLUMNS = 600  # of bias terms and random effects together; specimens are not counted
@@ -136,8 +136,12 @@ class Design:
             for label in labels:
                 found = re.findall(r"v(\d+)\[(?:T\.)?(\d+)\]", label)
                 pairs = [(formula.columns[int(number)], int(level)) for number, level in found]
-                used = tuple(c for c in term if re.search(rf"\b{alias[c]}\b", label))
-                columns.append((used, {c: self.sheet[c].cat.categories[i] for c, i in pairs}))
+                # Where a main effect is not in the formula, formulaic stands one in. Cells are
+                # coded instead, as in R, each against the cell of the first levels.
+                cell = {c: 0 for c in term if not self.is_slope(c)} | dict(pairs)
+                columns.append(
+                    (term, {c: self.sheet[c].cat.categories[i] for c, i in cell.items()})
+                )
         return columns
 
 

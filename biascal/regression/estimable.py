@@ -7,87 +7,103 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from biascal.errors import InputError
+from biascal.regression.cells import Cells, Estimands, Layout, Parameters, in_blocks
 from biascal.regression.design import Design
 from biascal.regression.formula import Term, name
-from biascal.regression.weighted import Blocks, Contrasts, Layout, Parameters, System
-from biascal.simplex import Array, centre
+from biascal.regression.weighted import Blocks, System, times_blocks
+from biascal.simplex import Array
 
 
 class Support:
     """The cells that a fit uses, and which contrasts of its first `fixed` columns they fix."""
 
-    def __init__(self, layout: Layout, cells: Array, fixed: int) -> None:
-        self.cells, self._whole = cells, layout
-        self._layout = Layout(layout.specimen, layout.bias[:, :fixed], layout.n_specimens)
-        self._blocks = Blocks(self._layout, cells.astype(float))
+    def __init__(self, cells: Cells, fixed: int) -> None:
+        self.cells, self._n_fixed, layout = cells, fixed, cells.layout
+        if fixed < cells.width:
+            layout = Layout(layout.specimen, layout.bias[:, :fixed], layout.n_specimens)
+            cells = Cells(layout, cells.row, cells.column, cells.n_taxa)
+        self._fixed = cells
+
+    @cached_property
+    def free(self) -> Array:
+        """For each taxon, as columns padded with zeros, the directions that nothing determines."""
         values, vectors = np.linalg.eigh(self._blocks.gram)
-        self.free = vectors * (values <= 1e-11 * self._blocks.size[:, None])[:, None]
+        return vectors * (values <= 1e-11 * self._blocks.size[:, None])[:, None]
 
     @cached_property
     def null(self) -> Array:
-        """For each taxon, the projection on the directions that its cells leave free."""
-        rest = (0, self._whole.bias.shape[1] - self.free.shape[1])
+        """For each taxon, the projection on those directions."""
+        rest = (0, self.cells.width - self._n_fixed)
         return np.pad(self.free @ self.free.transpose(0, 2, 1), ((0, 0), rest, rest))
 
     @property
     def rank(self) -> Array:
         """How many parameters each taxon's cells determine."""
-        return (self._blocks.inverse_total > 0).sum(axis=0) + (~self.free.any(axis=1)).sum(axis=1)
+        specimens = np.bincount(self.cells.pair_taxon, minlength=self.cells.n_taxa)
+        return specimens + (~self.free.any(axis=1)).sum(axis=1)
 
-    def seen(self, contrasts: Contrasts) -> Array:
-        """Contrasts by taxa: does the taxon have cells in every specimen that is involved?"""
-        return abs(contrasts.specimen) @ (self._blocks.inverse_total == 0) == 0
+    def determined(self, asked: Estimands) -> Array:
+        """Do the taxon's own cells determine each estimand, given the samples' levels?"""
+        if asked.cells is not self.cells:
+            asked = Estimands(self.cells, asked.contrasts, asked.contrast, asked.taxon)
+        seen, known = asked[asked.seen], asked.seen.copy()
+        within = self._blocks.within(seen)
+        size = abs(within).sum(axis=1) + abs(seen.contrasts.bias).sum(axis=1)[seen.contrast]
+        known[known] = abs(times_blocks(within, seen.taxon, self.free)).sum(axis=1) <= 1e-6 * size
+        return known
 
-    def determined(self, contrasts: Contrasts) -> Array:
-        """Contrasts by taxa: do the taxon's own cells determine it, given the samples' levels?"""
-        fixed = self._fixed(contrasts)
-        within = self._blocks.within(fixed)
-        size = abs(within).sum(axis=2) + abs(fixed.bias).sum(axis=1)
-        return self.seen(contrasts) & (abs(within @ self.free).sum(axis=2) <= 1e-6 * size).T
-
-    def estimable(self, contrasts: Contrasts) -> Array:
-        """`determined`, for the largest set of two or more taxa that can be compared.
+    def estimable(self, asked: Estimands) -> Array:
+        """`determined`, for each contrast's largest set of two or more taxa that can be compared.
 
         Taxa that never meet in a sample, even through others, have no common scale.
         """
-        known = self.determined(contrasts)
-        drift = np.where(known, self._fixed(contrasts).of(self._drift), np.nan)
-        for row in np.flatnonzero((abs(centre(drift)) > 1e-4).any(axis=1)):
-            order = np.argsort(drift[row])[: known[row].sum()]
-            sets = np.cumsum(np.diff(drift[row, order], prepend=-np.inf) > 1e-4)
+        known = self.determined(asked)
+        places, found = np.flatnonzero(known), asked[known]
+        drift = found.of(self._drift)
+        for contrast in np.unique(found.contrast[abs(found.centre(drift)) > 1e-4]):
+            own = np.flatnonzero(found.contrast == contrast)
+            order = own[np.argsort(drift[own])]
+            sets = np.cumsum(np.diff(drift[order], prepend=-np.inf) > 1e-4)
             sizes = np.bincount(sets)
             tied = (sizes == sizes.max()).sum() > 1  # choosing would depend on the taxa's order
-            known[row, order] = (sets == sizes.argmax()) & ~tied
-        return known & (known.sum(axis=1, keepdims=True) > 1)
+            known[places[order]] = (sets == sizes.argmax()) & ~tied
+        return known & (asked.total(known) > 1)
 
-    def without_separation(self, counts: Array) -> "Support":
+    def without_separation(self, counts: sparse.csr_array) -> "Support":
         """Drop the zeros that an infinite coefficient would fit exactly, as the optimum does."""
-        layout, fixed = self._layout, self.free.shape[1]
-        cells, positive = self.cells.copy(), Support(layout, self.cells & (counts > 0), fixed)
-        cells &= (positive._blocks.inverse_total > 0)[layout.specimen]
-        for taxon in np.flatnonzero(positive.free.any(axis=(1, 2))):
-            zeros = np.flatnonzero(cells[:, taxon] & ~positive.cells[:, taxon])
-            means = positive._blocks.means[taxon].T[layout.specimen[zeros]]
-            slopes = ((layout.bias[zeros] - means) @ positive.free[taxon]).round(9)
-            if slopes.any():
-                cells[zeros[_can_fall(slopes)], taxon] = False
-        return self if (cells == self.cells).all() else Support(self._whole, cells, fixed)
+        cells, seen = self._fixed, self.cells.take(counts) > 0
+        if seen.all():
+            return self
+        positive = Support(cells[seen], self._n_fixed)
+        pair = positive.cells.find_pairs(cells.pair_specimen, cells.pair_taxon)[cells.pair]
+        kept = pair >= 0
+        loose = (positive.free**2).sum(axis=(1, 2))[cells.column] > 0
+        zeros = np.flatnonzero(kept & ~seen & loose)
+        centred = cells.layout.bias[cells.row[zeros]] - positive._blocks.means[pair[zeros]]
+        slopes = times_blocks(centred, cells.column[zeros], positive.free).round(9)
+        moves = slopes.any(axis=1)
+        if moves.any():
+            kept[zeros[moves]] = ~_can_fall(slopes[moves], cells.column[zeros[moves]])
+        return self if kept.all() else Support(self.cells[kept], self._n_fixed)
 
-    def _fixed(self, contrasts: Contrasts) -> Contrasts:
-        return Contrasts(contrasts.specimen, contrasts.bias[:, : self.free.shape[1]])
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks(self._fixed, np.ones(len(self.cells)))
 
     @cached_property
     def _drift(self) -> Parameters:
         """A typical change of the parameters that leaves every fitted value as it is."""
-        weights, fixed = self._blocks.weights, self.free.shape[1]
-        system = System(self._layout, weights, null=self.null[:, :fixed, :fixed])
-        level = np.random.default_rng(0).standard_normal(len(weights))
-        return system.solve(weights * level[:, None])
+        cells, fixed = self._fixed, self._n_fixed
+        system = System(cells, self._blocks.weights, null=self.null[:, :fixed, :fixed])
+        level = np.random.default_rng(0).standard_normal(size=(cells.n_samples,))
+        drift = system.solve(level[cells.row])
+        return drift._replace(bias=np.pad(drift.bias, ((0, self.cells.width - fixed), (0, 0))))
 
 
 def design_support(design: Design) -> Support:
     """The support of a taxon that is in every sample."""
-    return Support(design.layout, np.ones((len(design.sheet), 1), dtype=bool), len(design.terms))
+    rows = np.arange(len(design.sheet))
+    return Support(Cells(design.layout, rows, 0 * rows, 1), len(design.terms))
 
 
 def confounded_terms(design: Design) -> dict[Term, list[Term]]:
@@ -128,16 +144,19 @@ def _gain(design: Design, term: Term, others: list[Term], specimen: Term) -> int
     return int(ranks[1] - ranks[0])
 
 
-def _can_fall(slopes: Array) -> Array:
-    """The rows that some direction lowers while it raises none: a linear programme."""
-    rows, codes = np.unique(slopes[:, slopes.any(axis=0)], axis=0, return_inverse=True)
-    count, width = rows.shape
-    if width == 1:
-        return (slopes.any(axis=1)) & (rows.min() >= 0 or rows.max() <= 0)
+def _can_fall(slopes: Array, taxon: Array) -> Array:
+    """The rows that some direction lowers while it raises none of that taxon's.
+
+    It is one linear programme, with a block for each taxon.
+    """
+    rows, codes = np.unique(np.c_[taxon, slopes], axis=0, return_inverse=True)
+    taxa, block = np.unique(rows[:, 0], return_inverse=True)
+    moved = in_blocks(rows[:, 1:], block, len(taxa))
+    count, width = moved.shape
     best = linprog(
         np.r_[np.zeros(width), -np.ones(count)],
-        sparse.hstack([sparse.csr_array(rows), sparse.eye_array(count)]),
+        sparse.hstack([moved, sparse.eye_array(count)]),
         np.zeros(count),
-        bounds=[(None, None)] * width + [(0, 1)] * count,
+        bounds=np.repeat([[-np.inf, np.inf], [0, 1]], [width, count], axis=0),
     )
-    return best.x[width:][codes] > 0.5
+    return best.x[width:][codes.ravel()] > 0.5

@@ -1,19 +1,19 @@
 """The four estimators by name, and how well each predicts samples that it has not seen."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.sparse import csr_array
 
 from biascal.errors import InputError
 from biascal.parallel import run_tasks
+from biascal.regression.cells import Cells, summing
 from biascal.regression.design import Design
 from biascal.regression.latent import fit_logistic_normal, fit_poisson
 from biascal.regression.least_squares import fit_least_squares
 from biascal.regression.multinomial import fit_multinomial, ridge_path
-from biascal.regression.solution import Data, Solution, shares
+from biascal.regression.solution import Data, Solution, without
 from biascal.simplex import Array
 
 Estimator = Callable[..., Solution]
@@ -26,17 +26,17 @@ ESTIMATORS: dict[str, Estimator] = {
 FOLDS = 5
 
 
-def without(data: Data, rows: Array) -> Data:
-    """The data with some samples hidden."""
-    return replace(data, allowed=data.allowed & ~rows[:, None])
-
-
-def predict(solution: Solution, rows: Array) -> Array:
-    """Compositions of hidden samples, over the taxa that the fit found in their specimens."""
-    layout = solution.design.layout
-    found = layout.members @ solution.support.cells.astype(float) > 0
-    logs = layout.predict(solution.parameters) + solution.data.shift
-    return shares(logs[rows], found[layout.specimen[rows]])
+def predict(solution: Solution, rows: Array) -> csr_array:
+    """Compositions of hidden samples (a mask), over the taxa fitted in their specimens."""
+    fit, layout, data = solution.cells, solution.design.layout, solution.data
+    pairs = summing(fit.pair_specimen, layout.n_specimens)[layout.specimen].multiply(rows[:, None])
+    row, pair = pairs.nonzero()
+    if data.allowed is not None:
+        row, pair = np.array([row, pair])[:, data.allowed[row, fit.pair_taxon[pair]]]
+    cells = Cells(layout, row, fit.pair_taxon[pair], fit.n_taxa)
+    own = solution.parameters.specimen[fit.find_pairs(cells.pair_specimen, cells.pair_taxon)]
+    logs = cells.predict(solution.parameters._replace(specimen=own)) + data.shift(cells)
+    return cells.table(cells.shares(logs))[rows]
 
 
 def unit_folds(design: Design, units: Array, rng: np.random.Generator) -> Array:
@@ -53,7 +53,7 @@ def cross_validate(
     fit: Estimator, design: Design, data: Data, units: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Ridge penalties, and the held-out negative log-likelihood per read at each."""
-    information = fit(design, data).weights.sum(axis=0).mean()
+    information = fit(design, data).weights.sum() / data.counts.shape[1]
     steps = 25 if fit is fit_multinomial else 13
     penalties = information * np.geomspace(10, 1e-5, steps)
     folds = unit_folds(design, units, rng)
@@ -77,10 +77,10 @@ def _fold_losses(
     path: Iterable[Solution] = (fit(design, training, penalty) for penalty in penalties)
     if fit is fit_multinomial:
         path = ridge_path(design, training, list(penalties))
-    counts, losses = (data.counts * data.allowed)[hidden], []
+    counts, losses = data.counts[hidden], []
     for solution in path:
-        predicted = predict(solution, hidden) * data.allowed[hidden]
-        scored = counts * (predicted > 0)
-        total = predicted.sum(axis=1, keepdims=True)
-        losses.append((xlogy(scored, total).sum() - xlogy(scored, predicted).sum(), scored.sum()))
+        predicted = predict(solution, hidden)
+        logs = predicted.copy()
+        logs.data = np.log(logs.data + 1e-300)
+        losses.append((-counts.multiply(logs).sum(), counts.multiply(predicted > 0).sum()))
     return losses

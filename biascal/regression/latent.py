@@ -9,11 +9,12 @@ the fit into weighted least squares with variance :math:`\sigma^2_{ij} + 1/\mu_{
 
 import numpy as np
 
+from biascal.regression.cells import Parameters
 from biascal.regression.design import Design
 from biascal.regression.estimable import Support
 from biascal.regression.solution import Data, Noise, Solution
 from biascal.regression.variances import Moderator
-from biascal.regression.weighted import Parameters, System, reciprocal
+from biascal.regression.weighted import System, reciprocal
 from biascal.simplex import Array
 
 _STEPS = 150
@@ -21,11 +22,17 @@ _VARIANCE_STEPS = 25
 _GROUP_PRIOR = 10.0  # degrees of freedom behind the belief that groups are equally noisy
 
 
-def fit_logistic_normal(design: Design, data: Data, penalty: float | None = None) -> Solution:
-    """Bias terms are shrunk, by a prior learnt from the taxa or with precision `penalty`."""
+def fit_logistic_normal(
+    design: Design, data: Data, penalty: float | None = None, noise_groups: Array | None = None
+) -> Solution:
+    """Bias terms are shrunk, by a prior learnt from the taxa or with precision `penalty`.
+
+    Samples with one code in `noise_groups` share a multiplier of the taxa's variances. By default
+    each combination of the bias terms' levels has one, as protocols and labs differ in noise.
+    """
     if penalty == 0:
         return fit_poisson(design, data)
-    return _Fit(design, data, data.support(design), penalty).run()
+    return _Fit(design, data, data.support(design), penalty, noise_groups).run()
 
 
 def fit_poisson(design: Design, data: Data, penalty: float = 0.0) -> Solution:
@@ -37,43 +44,48 @@ def fit_poisson(design: Design, data: Data, penalty: float = 0.0) -> Solution:
 
 
 class _Fit:
-    """The state of one fit. Cells outside the support have weight 0 and harmless values."""
+    """The state of one fit."""
 
-    def __init__(self, design: Design, data: Data, support: Support, penalty: float | None) -> None:
+    def __init__(
+        self,
+        design: Design,
+        data: Data,
+        support: Support,
+        penalty: float | None,
+        noise_groups: Array | None = None,
+    ) -> None:
         self.design, self.data, self.support, self.penalty = design, data, support, penalty
         self.cells = cells = support.cells
-        self.counts = np.where(cells, data.counts, 1.0)
-        self.log_mean = np.log(self.counts + (0.0 if data.relative else 0.5))
+        self.counts = cells.take(data.counts)
+        self.log_mean = np.log(self.counts + 0.5)
 
-        taxa = cells.shape[1]
-        typical = (self.log_mean * cells).sum(axis=0) * reciprocal(cells.sum(axis=0))
+        taxa = cells.n_taxa
+        typical = cells.by_taxon(self.log_mean) * reciprocal(cells.by_taxon(np.ones(len(cells))))
         self.noise = [Noise(np.full(taxa, 0.2), np.ones(taxa))] * (1 + len(design.random_blocks))
         self.moderators = [Moderator(typical) for _ in self.noise]
-        # Protocols and labs differ in how noisy they are, so each combination has a multiplier.
         columns = {c for term in design.formula.bias for c in term} - {*design.formula.specimen}
-        self.group = design.groups(sorted(c for c in columns if not design.is_slope(c)))
+        if noise_groups is None:
+            noise_groups = design.groups(sorted(c for c in columns if not design.is_slope(c)))
+        self.group = noise_groups
         self.multiplier = np.ones(self.group.max() + 1)
         self.precision = np.full((design.layout.bias.shape[1], taxa), 5.0)
         self.precision[: len(design.terms)] = 0.25 if penalty is None else penalty
 
     def run(self) -> Solution:
-        layout = self.design.layout
+        cells = self.cells
         null = self.support.null if self.penalty == 0 else None
         now = Parameters(
-            np.zeros(len(self.cells)),
-            np.zeros((layout.n_specimens, self.cells.shape[1])),
-            np.zeros(self.precision.shape),
+            np.zeros(cells.n_samples), np.zeros(len(cells.pair_taxon)), 0 * self.precision
         )
-        logs = layout.predict(now) + self.data.shift
+        logs = self.data.shift(cells)
         settled = converged = False
         for number in range(_STEPS):
-            variance = np.outer(self.multiplier[self.group], self.noise[0].variance)
+            variance = self.multiplier[self.group][cells.row] * self.noise[0].variance[cells.column]
             weights, working = self._working(variance, logs if number else None)
             working -= logs
-            system = System(layout, weights, self.precision, null)
+            system = System(cells, weights, self.precision, null)
             step = system.solve(weights * working, -self.precision * now.bias, tolerance=1e-3)
-            change = layout.predict(step)
-            change *= self.cells
+            change = cells.predict(step)
             largest = np.abs(change).max()
             length = min(1.0, 3 / max(largest, 1.0)) if number else 1.0
             now = Parameters(*(old + length * new for old, new in zip(now, step, strict=True)))
@@ -89,8 +101,6 @@ class _Fit:
 
     def _working(self, variance: Array, logs: Array | None) -> tuple[Array, Array]:
         """Weights, and the log abundances that the cells point to, given the regression's."""
-        if self.data.relative:
-            return self.cells / variance, self.log_mean.copy()
         if logs is not None:
             # Newton steps for log mu, where mu = exp(m + v / 2), m = eta + variance * (y - mu)
             # and 1 / v = 1 / variance + mu describe the cell's posterior.
@@ -105,16 +115,17 @@ class _Fit:
         mean = np.exp(np.maximum(self.log_mean, -30))
         kept = 1 / (1 + variance * mean)
         working = self.log_mean - variance * kept / 2 + self.counts / mean - 1
-        return self.cells * mean * kept, working
+        return mean * kept, working
 
     def _update_variances(self, system: System, scores: Array, bias: Array) -> float:
         """One restricted-likelihood step for every variance; says how far they still move."""
-        weights, multiplier = system.weights, self.multiplier[self.group]
+        cells, weights = self.cells, system.weights
+        multiplier = self.multiplier[self.group][cells.row]
         left = 1 - system.leverage()
-        left *= 1 - weights * reciprocal(weights.sum(axis=1, keepdims=True))
-        left *= weights
-        squares, old = scores**2, self.noise[0].variance
-        pieces = [(multiplier @ squares, multiplier @ left, multiplier**2 @ (left * weights))]
+        left *= 1 - weights * reciprocal(cells.by_sample(weights))[cells.row]
+        left *= weights * multiplier
+        squares, old = scores**2 * multiplier, self.noise[0].variance[cells.column]
+        pieces = [tuple(map(cells.by_taxon, (squares, left, left * weights * multiplier)))]
 
         for block, noise in zip(self.design.random_blocks, self.noise[1:], strict=True):
             size = noise.variance[:, None, None]
@@ -134,7 +145,7 @@ class _Fit:
             self.precision[block] = 1 / noise.variance
 
         observed, expected = (
-            np.bincount(self.group, part @ old) * self.multiplier for part in (squares, left)
+            np.bincount(self.group, cells.by_sample(part * old)) for part in (squares, left)
         )
         observed *= expected.sum() / max(observed.sum(), 1e-300)
         updated = (self.multiplier * observed + _GROUP_PRIOR) / (expected + _GROUP_PRIOR)
@@ -143,22 +154,26 @@ class _Fit:
         self.multiplier = updated
 
         if self.penalty is None and (fixed := len(self.design.terms)):
-            doubt = np.einsum("jkk->kj", system.covariance)[:fixed]
+            posterior_variance = np.einsum("jkk->kj", system.covariance)[:fixed]
             before = self.precision[:fixed].copy()
-            self.precision[:fixed] = 1 / prior_variance(bias[:fixed], doubt, before)
-            moved = max(moved, float((abs(self.precision[:fixed] - before) * doubt).max()))
+            self.precision[:fixed] = 1 / prior_variance(bias[:fixed], posterior_variance, before)
+            moved = max(
+                moved, float((abs(self.precision[:fixed] - before) * posterior_variance).max())
+            )
         return moved
 
 
-def prior_variance(bias: Array, doubt: Array, precision: Array) -> Array:
+def prior_variance(bias: Array, posterior_variance: Array, precision: Array) -> Array:
     """The prior variance of each bias coefficient, from their posterior means and variances.
 
     It is the spread of that column over taxa, with two guards that keep the intervals honest when
     the biases are not normal. A typical taxon is shrunk by a fifth at most (or as by a prior of
     unit variance, if that is more), and no coefficient is held over two prior deviations from 0.
     """
-    learnt = 1 - doubt * precision  # the share of each coefficient that comes from the data
+    learnt = (
+        1 - posterior_variance * precision
+    )  # the share of each coefficient that comes from the data
     spread = (bias**2).sum(axis=1) / np.maximum(learnt.sum(axis=1) - 1, 0.5)
-    sampling = np.ma.masked_array(doubt * reciprocal(learnt), learnt < 1e-3)
+    sampling = np.ma.masked_array(posterior_variance * reciprocal(learnt), learnt < 1e-3)
     floor = np.minimum(4 * np.ma.filled(np.ma.median(sampling, axis=1), 1.0), 1.0)
     return np.minimum(np.maximum(np.maximum(spread, floor)[:, None], bias**2 / 4), 25.0)

@@ -6,10 +6,12 @@ from biascal.regression.design import Design
 from biascal.regression.solution import Data, Solution
 from biascal.regression.weighted import System
 
+_MANY_READS = 50
+
 
 def default_pseudocount(design: Design, data: Data) -> float:
     """1, as on the slides; 0 for shares, and for known compositions with no zero, as in metacal."""
-    plain = data.offset is not None and data.counts[data.present(design)].all()
+    plain = data.offset is not None and len(data.support(design).cells) == data.counts.nnz
     return 0.0 if data.relative or plain else 1.0
 
 
@@ -23,12 +25,15 @@ def fit_least_squares(
     """
     if pseudocount is None:
         pseudocount = default_pseudocount(design, data)
-    if pseudocount == 0:
-        data = Data(data.counts, data.allowed, data.offset, relative=True)
-    support = data.support(design)
-    weights = support.cells.astype(float)
-    logs = np.log(np.where(support.cells, data.counts + pseudocount, 1.0)) - data.shift
-    system = System(design.layout, weights, penalty, None if penalty else support.null)
-    parameters = system.solve(weights * logs)
-    residuals = weights * (logs - design.layout.predict(parameters))
+    support = data.support(design, zeros=pseudocount > 0)
+    cells, weights = support.cells, np.ones(len(support.cells))
+    logs = np.log(cells.take(data.counts) + pseudocount) - data.shift(cells)
+    parameters = System(cells, weights, penalty, None if penalty else support.null).solve(logs)
+    residuals = logs - cells.predict(parameters)
     return Solution(design, data, support, parameters, weights, residuals, penalty)
+
+
+def distorted(solution: Solution) -> bool:
+    """Are any counts so low that a pseudocount, or leaving zeros out, biases their logs?"""
+    cells = solution.data.support(solution.design).cells
+    return bool(cells.take(solution.data.counts).min() < _MANY_READS)

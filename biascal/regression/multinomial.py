@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import xlogy
 
+from biascal.regression.cells import Cells, Layout, Parameters
 from biascal.regression.design import Design
 from biascal.regression.estimable import design_support
 from biascal.regression.formula import name
-from biascal.regression.solution import Data, Solution
-from biascal.regression.weighted import Layout, Parameters, System, reciprocal, summing
-from biascal.simplex import Array, closure
+from biascal.regression.solution import Data, Solution, closed
+from biascal.regression.weighted import System
+from biascal.simplex import Array
 
 _STEPS = 100
 
@@ -26,23 +28,30 @@ def ridge_path(design: Design, data: Data, penalties: Sequence[float]) -> Iterat
     layout, support = design.layout, data.support(design)
     if not all(penalties):
         support = support.without_separation(data.counts)
-    counts = data.counts * support.cells
-    base = np.where(support.cells, data.shift, -np.inf)
+    cells = support.cells
+    counts, shift = cells.take(data.counts), data.shift(cells)
 
     # Samples that the model cannot tell apart are sufficient as their sum.
-    seen: dict[bytes, int] = {}
-    keys = (row.tobytes() for row in np.column_stack([layout.specimen, layout.bias, base]))
-    codes = np.array([seen.setdefault(key, len(seen)) for key in keys])
+    parts = np.split(
+        np.c_[cells.column, shift], np.searchsorted(cells.row, range(1, cells.n_samples))
+    )
+    keys = zip(layout.specimen, layout.distinct[0], (p.tobytes() for p in parts), strict=True)
+    codes = pd.factorize(pd.Series(keys))[0]
     first = np.unique(codes, return_index=True)[1]
+    slot, merged_keys = pd.factorize(codes[cells.row] * cells.n_taxa + cells.column, sort=True)
     merged = Layout(layout.specimen[first], layout.bias[first], layout.n_specimens)
-    problem = _Problem(merged, summing(codes, len(first)) @ counts, base[first])
+    row, column = np.divmod(merged_keys, cells.n_taxa)
+    problem = _Problem(
+        Cells(merged, row, column, cells.n_taxa),
+        np.bincount(slot, counts),
+        np.bincount(slot, shift) / np.bincount(slot),
+    )
 
-    depth = counts.sum(axis=1, keepdims=True)
-    parameters = problem.start()
+    depth, parameters = cells.by_sample(counts)[cells.row], problem.start()
     for penalty in penalties:
         null = None if penalty else support.null
         parameters, fitted, converged = problem.minimise(parameters, penalty, null)
-        expected = depth * fitted[codes]
+        expected = depth * fitted[slot]
         found = parameters._replace(level=np.zeros(len(codes)))
         yield Solution(
             design, data, support, found, expected, counts - expected, penalty, converged
@@ -56,18 +65,17 @@ def goodness_of_fit(solution: Solution) -> dict[str, Any]:
     describe the fit; they are no tests, since real counts vary far more than multinomial ones.
     """
     design, data = solution.design, solution.data
-    counts = data.counts * solution.support.cells
-    perfect = -float(np.nansum(xlogy(counts, closure(counts))))
-    freedom = _residual_freedom(design, data)
+    perfect = -float(xlogy(data.counts.data, closed(data.counts).data).sum())
+    df = _residual_df(design, data)
     found: dict[str, Any] = {
         "neg_log_likelihood": solution.neg_log_likelihood,
         "deviance": 2 * (solution.neg_log_likelihood - perfect),
-        "df_residual": freedom,
+        "df_residual": df,
         "dispersion": None,
         "likelihood_ratio": {},
     }
-    if freedom > 0:
-        found["dispersion"] = (solution.scores**2 * reciprocal(solution.weights)).sum() / freedom
+    if df > 0:
+        found["dispersion"] = (solution.residuals**2).sum() / df
     for term in () if solution.precision else design.formula.bias:
         others = tuple(other for other in design.formula.bias if not set(term) <= set(other))
         small, large = (design.with_terms(bias=bias) for bias in (others, (*others, term)))
@@ -79,29 +87,28 @@ def goodness_of_fit(solution: Solution) -> dict[str, Any]:
 
 def likelihood_ratio(small: Solution, large: Solution) -> tuple[float, int]:
     """The statistic of two nested fits, and its degrees of freedom."""
-    freedom = [_residual_freedom(fit.design, fit.data) for fit in (small, large)]
-    return 2 * (small.neg_log_likelihood - large.neg_log_likelihood), freedom[0] - freedom[1]
+    df = [_residual_df(fit.design, fit.data) for fit in (small, large)]
+    return 2 * (small.neg_log_likelihood - large.neg_log_likelihood), df[0] - df[1]
 
 
-def _residual_freedom(design: Design, data: Data) -> int:
+def _residual_df(design: Design, data: Data) -> int:
     support = data.support(design)
     cells = support.cells
     # The samples' levels take one each, but for those that the design's columns duplicate.
-    levels = cells.any(axis=1).sum() - design_support(design).rank[0]
-    return max(int(cells.sum() - support.rank.sum() - levels), 0)
+    levels = len(np.unique(cells.row)) - design_support(design).rank[0]
+    return max(int(len(cells) - support.rank.sum() - levels), 0)
 
 
 class _Problem:
-    def __init__(self, layout: Layout, counts: Array, base: Array) -> None:
-        self._layout, self._counts, self._base = layout, counts, base
-        self._depth = counts.sum(axis=1, keepdims=True)
+    def __init__(self, cells: Cells, counts: Array, shift: Array) -> None:
+        self._cells, self._counts, self._shift = cells, counts, shift
+        self._depth = cells.by_sample(counts)[cells.row]
 
     def start(self) -> Parameters:
-        layout, counts = self._layout, self._counts
-        exposure = layout.members @ (np.exp(self._base) * self._depth)
-        rate = (layout.members @ counts) * reciprocal(exposure)
-        bias = np.zeros((layout.bias.shape[1], counts.shape[1]))
-        return Parameters(np.zeros(len(counts)), np.log(np.where(rate > 0, rate, 1.0)), bias)
+        cells = self._cells
+        rate = cells.by_pair(self._counts) / cells.by_pair(np.exp(self._shift) * self._depth)
+        bias = np.zeros((cells.width, cells.n_taxa))
+        return Parameters(np.zeros(cells.n_samples), np.log(np.where(rate > 0, rate, 1.0)), bias)
 
     def minimise(
         self, now: Parameters, penalty: float, null: Array | None
@@ -110,9 +117,9 @@ class _Problem:
         loss, fitted = self._evaluate(now, penalty)
         for _ in range(_STEPS):
             expected = self._depth * fitted
-            system = System(self._layout, expected + 1e-9 * (fitted > 0), penalty, null)
+            system = System(self._cells, expected + 1e-9, penalty, null)
             step = system.solve(self._counts - expected, -penalty * now.bias, tolerance=1e-6)
-            largest = np.abs(self._layout.predict(step)[expected > 1e-9]).max(initial=0.0)
+            largest = np.abs(self._cells.predict(step)[expected > 1e-9]).max(initial=0.0)
             length = min(1.0, 4 / max(largest, 1.0))
             while True:
                 specimen, bias = now.specimen + length * step.specimen, step.bias * length
@@ -127,10 +134,6 @@ class _Problem:
         return now, fitted, False
 
     def _evaluate(self, parameters: Parameters, penalty: float) -> tuple[float, Array]:
-        logs = self._layout.predict(parameters)
-        top = (logs + self._base).max(axis=1, keepdims=True, initial=-1e3)
-        logs -= top
-        parts = np.exp(logs + self._base)
-        total = np.maximum(parts.sum(axis=1, keepdims=True), 1e-300)
-        loss = np.vdot(self._depth, np.log(total)) - np.vdot(self._counts, logs)
-        return loss + penalty / 2 * np.vdot(parameters.bias, parameters.bias), parts / total
+        fitted = self._cells.shares(self._cells.predict(parameters) + self._shift)
+        loss = -self._counts @ np.log(fitted + 1e-300)
+        return loss + penalty / 2 * np.vdot(parameters.bias, parameters.bias), fitted

@@ -6,7 +6,7 @@ units, never among rows of one unit.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from biascal.errors import InputError, listing
 from biascal.parallel import run_tasks
+from biascal.regression.cells import summing
 from biascal.regression.design import Design
 from biascal.regression.formula import Term, name
 from biascal.regression.relabelling import (
@@ -24,11 +25,13 @@ from biascal.regression.relabelling import (
     discovery_rates,
     orthonormal,
 )
-from biascal.regression.weighted import reciprocal, summing
+from biascal.regression.solution import closed
+from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
 
 _BATCH = 50  # permutations in one task, or fewer if their arrays would pass _CELLS numbers
 _CELLS = 2**21
+_TAXA_FOR_NOISE = 500
 
 
 class Outcome(NamedTuple):
@@ -96,53 +99,56 @@ def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
 
 def permutation_test(
     plan: Plan,
-    values: Array | sparse.csr_array,
+    values: sparse.csr_array,
+    weights: Array,
     permutations: int,
     rng: np.random.Generator,
-    weights: Array | None = None,
 ) -> Outcome:
-    """Test the planned term on `values` (samples by features), over all features and for each.
+    """Test the planned term on `values` (samples by taxa), over all taxa and for each.
 
-    `weights` say how much each feature counts in the overall statistic. A feature of weight 0,
-    or one that does not vary beyond the other terms, gets NaN.
+    `weights` say how much each taxon counts in the overall statistic. A taxon of weight 0, or one
+    that does not vary beyond the other terms, gets NaN.
 
     Raises
     ------
     InputError
-        If no feature varies.
+        If no taxon varies.
     """
-    weights = np.ones(values.shape[1]) if weights is None else weights
-    sizes = np.bincount(plan.codes)
-    totals = summing(plan.codes, len(sizes)) @ values
-    totals = totals.toarray() if sparse.issparse(totals) else totals
-    residuals = plan.nuisance.remove(totals / sizes[:, None])
-    length = np.linalg.norm(residuals, axis=0)
-    varies = (length > 1e-6) & (weights > 0)
-    if not varies.any():
+    means = closed(summing(plan.codes, plan.codes.max() + 1)) @ values
+    residuals = _removed(plan.nuisance, means.multiply(weights > 0))
+    length = np.sqrt(residuals.power(2).sum(axis=0))
+    if not (varies := length > 1e-6).any():
         raise InputError(f"--test {plan.written}: no taxon varies beyond the other terms.")
-    residuals = residuals[:, varies] / length[varies] * np.sqrt(weights[varies])
+    residuals = residuals[:, varies].multiply(np.sqrt(weights[varies]) / length[varies]).tocsc()
     share = ((orthonormal(plan.nuisance.remove(plan.tested)).T @ residuals) ** 2).sum()
-    share /= (residuals**2).sum()
+    share /= weights[varies].sum()
 
-    plan = replace(plan, nuisance=plan.nuisance.evened(residuals))
-    statistic = _Statistic(plan.nuisance, plan.nuisance.remove(residuals))
+    commonest = np.argsort(-weights[varies], kind="stable")[:_TAXA_FOR_NOISE]
+    plan = replace(plan, nuisance=plan.nuisance.evened(residuals[:, commonest].toarray()))
+    statistic = _Statistic(plan.nuisance, _removed(plan.nuisance, residuals))
     basis = orthonormal(plan.nuisance.remove(plan.tested))
     observed = statistic(basis[None])[0]
+    threshold = observed * (1 - 1e-7)
     size = np.clip(_CELLS // (plan.tested.shape[1] * max(residuals.shape)), 1, _BATCH)
     batches = [min(size, permutations - start) for start in range(0, permutations, size)]
-    work = partial(_null_statistics, plan, statistic, basis)
+    work = partial(_exceedances, plan, statistic, basis, threshold)
     results = run_tasks(work, batches, rng, f"Testing {plan.written}")
-    null = np.vstack([observed, *(statistics for statistics, _ in results)])
-    same = 1 + sum(repeats for _, repeats in results)
+    results.append((np.ones(len(observed)), _as_high(observed[1:], threshold[1:]), 1))
+    own, pooled, repeats = (
+        np.sum(part, axis=0) / (permutations + 1) for part in zip(*results, strict=True)
+    )
 
-    threshold = observed * (1 - 1e-7)
-    p_values = (null >= threshold).mean(axis=0)
     taxa = np.full((3, len(varies)), np.nan)
-    below = np.searchsorted(np.sort(null[:, 1:], axis=None), threshold[1:])
-    rates = discovery_rates(threshold[1:], varies.sum() - below / len(null))
-    taxa[:, varies] = observed[1:], p_values[1:], rates
-    taxa[2] = np.maximum(taxa[1], taxa[2])
-    return Outcome(observed[0], p_values[0], same / len(null), share, *taxa)
+    rates = np.maximum(own[1:], discovery_rates(threshold[1:], pooled))
+    taxa[:, varies] = observed[1:], own[1:], rates
+    return Outcome(observed[0], own[0], repeats, share, *taxa)
+
+
+def _removed(nuisance: Nuisance, values: sparse.csr_array) -> sparse.csc_array:
+    """`nuisance.remove`, a few taxa at a time. Specimens that lack a taxon keep their zeros."""
+    values, step = sparse.csc_array(values), max(_CELLS // values.shape[0], 1)
+    parts = (values[:, at : at + step].toarray() for at in range(0, values.shape[1], step))
+    return sparse.hstack([sparse.csc_array(nuisance.remove(part)) for part in parts], "csc")
 
 
 class _Statistic:
@@ -152,7 +158,9 @@ class _Statistic:
     so that a small group which is merely noisier does not pass for a biased one.
     """
 
-    def __init__(self, nuisance: Nuisance, residuals: Array) -> None:
+    def __init__(self, nuisance: Nuisance, residuals: Any) -> None:
+        if residuals.nnz > 0.1 * np.prod(residuals.shape):  # dense products are then the faster
+            residuals = residuals.toarray()
         self._residuals, self._squares = residuals, residuals**2
         self._free, self._totals = nuisance.free, self._squares.sum(axis=0)
 
@@ -180,12 +188,24 @@ class _Statistic:
         return np.c_[signal.sum(axis=1) / noise.sum(axis=1), signal / np.maximum(noise, pooled)]
 
 
-def _null_statistics(
-    plan: Plan, statistic: _Statistic, observed: Array, count: int, rng: np.random.Generator
-) -> tuple[Array, int]:
-    """Statistics of `count` rearrangements, and how many only repeat the observed labels."""
+def _exceedances(
+    plan: Plan,
+    statistic: _Statistic,
+    observed: Array,
+    threshold: Array,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[Any, Array, int]:
+    """Count the rearrangements that reach each threshold, and the taxa in them that reach each
+    taxon's; and those that only repeat the observed labels.
+    """
     bases, repeats = plan.draw(observed, count, rng)
-    return statistic(bases), int(repeats.sum())
+    null = statistic(bases)
+    return (null >= threshold).sum(axis=0), _as_high(null[:, 1:], threshold[1:]), int(repeats.sum())
+
+
+def _as_high(values: Array, threshold: Array) -> Array:
+    return values.size - np.searchsorted(np.sort(values, axis=None), threshold)
 
 
 def _find(design: Design, written: str) -> Term:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from biascal.regression.weighted import reciprocal, summing
+from biascal.regression.cells import summing
+from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
 
 _RANK = 1e-7  # a smaller singular value counts as zero

@@ -1,15 +1,20 @@
 """What every estimator is given, and what every estimator returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax, xlogy
+from scipy.sparse import csr_array
+from scipy.special import xlogy
 
+from biascal.regression.cells import Cells, Estimands, Layout, Parameters
 from biascal.regression.design import Design
 from biascal.regression.estimable import Support
-from biascal.regression.weighted import Contrasts, Parameters, System
-from biascal.simplex import Array, centre
+from biascal.regression.weighted import System, reciprocal
+from biascal.simplex import Array
+
+_COARSEST_DETECTION = 0.01
 
 
 @dataclass(frozen=True)
@@ -19,55 +24,88 @@ class Data:
     Attributes
     ----------
     counts
-        Reads, or shares if `relative`.
+        Reads, which are stored sparse. Shares go through `shares_as_reads`, and set `relative`.
     allowed
-        False where the taxon is known to be absent from the sample.
+        False where the taxon is known to be absent from the sample; its reads there are dropped.
     offset
         The log of known compositions, if there are any.
     """
 
-    counts: Array
-    allowed: Array
+    counts: Any
+    allowed: Array | None = None
     offset: Array | None = None
     relative: bool = False
 
-    def present(self, design: Design) -> Array:
+    def __post_init__(self) -> None:
+        counts = csr_array(self.counts, dtype=float, copy=True)
+        counts = counts if self.allowed is None else counts.multiply(self.allowed).tocsr()
+        counts.eliminate_zeros()
+        counts.sort_indices()
+        object.__setattr__(self, "counts", counts)
+
+    def support(self, design: Design, zeros: bool = True) -> Support:
         """The cells to fit: a taxon is absent from a specimen in which it has no reads.
 
-        Known compositions overrule that. A zero share has no logarithm and no count behind it,
-        so it is missing.
+        Known compositions overrule that. Without `zeros`, only cells with reads are fitted.
         """
-        seen = self.allowed & (self.counts > 0)
-        if self.relative:
-            return seen
-        cells = self.allowed & seen.any(axis=1, keepdims=True)
-        if self.offset is not None:
-            return cells & seen.any(axis=0)
-        layout = design.layout
-        return cells & (layout.members @ seen.astype(float) > 0)[layout.specimen]
+        layout, table = design.layout, self.counts
+        if zeros:
+            group = layout.specimen if self.offset is None else 0 * layout.specimen
+            table = layout.members @ table if self.offset is None else table.sum(axis=0)[None]
+            table = csr_array(table).sorted_indices()[group]
+        row, column = table.nonzero()
+        kept = (np.diff(self.counts.indptr) > 0)[row]
+        if self.allowed is not None:
+            kept &= self.allowed[row, column]
+        return Support(Cells(layout, row[kept], column[kept], table.shape[1]), len(design.terms))
 
-    def support(self, design: Design) -> Support:
-        return Support(design.layout, self.present(design), len(design.terms))
+    def shift(self, cells: Cells) -> Array:
+        """The offset, by cell."""
+        return np.zeros(len(cells)) if self.offset is None else self.offset[cells.row, cells.column]
 
-    @property
-    def shift(self) -> Array | float:
-        return 0.0 if self.offset is None else self.offset
+
+def without(data: Data, rows: Array) -> Data:
+    """The data with some samples (a mask) hidden."""
+    return replace(data, counts=data.counts.multiply(~rows[:, None]))
+
+
+def shares_as_reads(shares: csr_array, layout: Layout) -> csr_array:
+    """Scale each sample of shares so that its limit of detection is one read.
+
+    That limit is its smallest share, if taxa tie there or the sample misses a taxon that its
+    specimen has. Otherwise nothing shows a limit, and counting noise is made negligible.
+    Every sample must have a share above zero.
+    """
+    starts, held = shares.indptr[:-1], np.diff(shares.indptr)
+    smallest, total = np.minimum.reduceat(shares.data, starts), shares.sum(axis=1)
+    ties = np.add.reduceat(shares.data < np.repeat(smallest, held) * (1 + 1e-9), starts) > 1
+    misses = np.diff((layout.members @ shares).indptr)[layout.specimen] > held
+    limit = np.where(
+        ties | misses, np.minimum(smallest, _COARSEST_DETECTION * total), smallest / 1e4
+    )
+    return shares.multiply(1 / np.maximum(limit, 1e-12 * total)[:, None]).tocsr()
+
+
+def closed(table: csr_array) -> csr_array:
+    """Each row divided by its sum."""
+    return table.multiply(reciprocal(table.sum(axis=1))[:, None]).tocsr()
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Estimated variances on the log scale, and the degrees of freedom behind them."""
+    """Estimated variances on the log scale, and the degrees of freedom behind them, by taxon."""
 
-    variance: Array  # taxa
-    freedom: Array  # taxa
+    variance: Array
+    degrees_of_freedom: Array
 
 
 @dataclass(frozen=True)
 class Solution:
     """A fitted model, with the weighted problem that describes it near its optimum.
 
-    `scores` are weights times working residuals: observed minus expected reads for the count
-    models. `noise` has the multiplicative noise, then each grouping's random effects.
+    `weights` and `scores` are by cell. Scores are weights times working residuals: observed minus
+    expected reads for the count models. `noise` has the multiplicative noise, then each
+    grouping's random effects.
     """
 
     design: Design
@@ -80,31 +118,36 @@ class Solution:
     converged: bool = True
     noise: list[Noise] = field(default_factory=list)
 
+    @property
+    def cells(self) -> Cells:
+        return self.support.cells
+
     @cached_property
     def system(self) -> System:
         return self.reweighted(self.weights)
 
     def reweighted(self, weights: Array) -> System:
         null = None if np.all(np.greater(self.precision, 0)) else self.support.null
-        return System(self.design.layout, weights, self.precision, null)
+        return System(self.cells, weights, self.precision, null)
 
-    def estimate(self, contrasts: Contrasts) -> Array:
-        """Contrasts by taxa, centred over the estimable taxa and NaN for the others."""
-        known = self.support.estimable(contrasts)
-        return centre(np.where(known, contrasts.of(self.parameters), np.nan))
+    def estimate(self, asked: Estimands) -> Array:
+        """Each contrast centred over its estimable taxa, and NaN for the others."""
+        known, values = self.support.estimable(asked), np.full(len(asked.taxon), np.nan)
+        found = asked[known]
+        values[known] = found.centre(found.of(self.parameters))
+        return values
 
     @cached_property
     def fitted(self) -> Array:
-        """Each sample's expected composition, without its own noise."""
-        logs = self.design.layout.predict(self.parameters) + self.data.shift
-        return shares(logs, self.support.cells)
+        """Each sample's expected composition without its own noise, by cell."""
+        return self.cells.shares(self.cells.predict(self.parameters) + self.data.shift(self.cells))
+
+    @property
+    def residuals(self) -> Array:
+        """By cell, in the model's standard deviations."""
+        return self.scores * np.sqrt(reciprocal(self.weights))
 
     @property
     def neg_log_likelihood(self) -> float:
         """Of the fitted compositions as a multinomial model, without its constant."""
-        return -float(xlogy(self.data.counts * self.support.cells, self.fitted).sum())
-
-
-def shares(logs: Array, cells: Array) -> Array:
-    """Compositions over `cells` from log abundances; zeros for a sample with no cells."""
-    return softmax(np.where(cells, logs, -1e300), axis=1) * cells
+        return -float(xlogy(self.cells.take(self.data.counts), self.fitted).sum())

@@ -1,34 +1,55 @@
-"""Test a term of a comparison: permute the scores of the count model that lacks it."""
+"""Test a term of a comparison: permute the residuals of the count model that lacks it."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
 
+from biascal.regression.cells import Cells
+from biascal.regression.design import Design
 from biascal.regression.estimable import Support
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.permutation import Outcome, Plan, permutation_test
+from biascal.regression.relabelling import Nuisance, orthonormal
 from biascal.regression.solution import Data, Solution
-from biascal.simplex import Array
 
 
 def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator) -> Outcome:
-    """Fit the logistic-normal model without the term, and permute its scores."""
-    return permute(plan, fit_logistic_normal(plan.reduced, data), permutations, rng)
+    """Even out depth, fit the logistic-normal model without the term, and permute its residuals."""
+    data = replace(data, counts=thinned(plan, data, rng))
+    return permute(plan, fit_without_term(plan.reduced, data), permutations, rng)
+
+
+def thinned(plan: Plan, data: Data, rng: np.random.Generator) -> csr_array:
+    """Drop reads at random, until the tested term no longer predicts a library's log depth.
+
+    A deeper library sees more rare taxa, and no model allows for that exactly.
+    """
+    counts, layout = data.counts, plan.full.layout
+    depth = counts.sum(axis=1)
+    used, known = depth > 0, plan.reduced.layout.bias.shape[1]
+    specimen = np.unique(layout.specimen[used], return_inverse=True)[1]
+    others = Nuisance(specimen, layout.bias[used, :known])
+    basis = orthonormal(others.remove(layout.bias[used, known:]))
+    predicted = np.zeros(len(depth))
+    predicted[used] = basis @ (basis.T @ np.log(depth[used]))
+    least = pd.Series(predicted).groupby(layout.specimen).transform("min").to_numpy()
+    rate = np.repeat(np.exp(least - predicted), np.diff(counts.indptr))
+    kept = rng.binomial(np.rint(counts.data).astype(np.int64), rate)
+    return csr_array((kept, counts.indices, counts.indptr), counts.shape)
+
+
+def fit_without_term(reduced: Design, data: Data) -> Solution:
+    """The null fit. Each library has its own noise, which the labels then play no part in."""
+    return fit_logistic_normal(reduced, data, noise_groups=np.arange(len(reduced.sheet)))
 
 
 def permute(plan: Plan, fit: Solution, permutations: int, rng: np.random.Generator) -> Outcome:
-    """Test the scores of a `fit` without the term. A taxon weighs as much as it is often seen."""
-    seen = fit.support.cells & (fit.data.counts > 0)
-    weights = seen.mean(axis=0) * _testable(plan, fit.data)
-    return permutation_test(plan, fit.scores, permutations, rng, weights)
-
-
-def _testable(plan: Plan, data: Data) -> Array:
-    """The taxa that could show the term: one in a single specimen has no Specimen:Protocol."""
-    cells = replace(data, relative=False).present(plan.reduced)
-    _, first, patterns = np.unique(np.packbits(cells, axis=0).T, True, True, axis=0)
-    small, large = (
-        Support(design.layout, cells[:, first], len(design.terms)).rank
-        for design in (plan.reduced, plan.full)
-    )
-    return (large > small)[patterns]
+    """Test the residuals of a `fit` without the term. A taxon weighs as often as it is seen."""
+    cells = fit.cells
+    seen = cells.by_taxon(cells.take(fit.data.counts) > 0) / cells.n_samples
+    # A taxon in a single specimen cannot show Specimen:Protocol.
+    full = Cells(plan.full.layout, cells.row, cells.column, cells.n_taxa)
+    testable = Support(full, full.width).rank > fit.support.rank
+    return permutation_test(plan, cells.table(fit.residuals), seen * testable, permutations, rng)

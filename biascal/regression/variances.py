@@ -7,6 +7,7 @@ from biascal.regression.solution import Noise
 from biascal.simplex import Array
 
 _RANGE = 1e-6, 25.0
+_TAXA_FOR_PRIOR = 1500  # evenly spread in abundance, they fix its three numbers
 _GRID = np.linspace(0, 1, 40)
 # The log variances are normal about a line in log abundance. These are the means and standard
 # deviations of weak priors on the line's height and slope, and on the log of the spread about it.
@@ -31,27 +32,29 @@ class Moderator:
             np.where(informed, expected, 1e-9),
             np.where(informed, curvature, 1e-9),
         )
-        freedom = expected**2 / curvature
+        df = expected**2 / curvature
         known = np.maximum(expected / curvature - variance, 0)[:, None]
         square = np.where(informed, observed / curvature, 1.0)[:, None]
 
-        reach = np.exp(np.minimum(5 * np.sqrt(2 / freedom) + 10 / freedom, 40))[:, None]
-        low = np.log(np.clip(square / reach - known, _RANGE[0], _RANGE[1] / 2))
-        high = np.log(np.clip(np.maximum(square, known) * reach - known, 2 * _RANGE[0], _RANGE[1]))
+        span = np.exp(np.minimum(5 * np.sqrt(2 / df) + 10 / df, 40))[:, None]
+        low = np.log(np.clip(square / span - known, _RANGE[0], _RANGE[1] / 2))
+        high = np.log(np.clip(np.maximum(square, known) * span - known, 2 * _RANGE[0], _RANGE[1]))
         grid = low + (high - low) * _GRID
         total = np.exp(grid) + known
-        likelihood = -freedom[:, None] / 2 * (np.log(total) + square / total)
+        likelihood = -df[:, None] / 2 * (np.log(total) + square / total)
 
-        abundance = self._abundance - np.average(self._abundance, weights=freedom)
+        abundance = self._abundance - np.average(self._abundance, weights=df)
         bounds = [(np.log(_RANGE[0]) + 2, 2.0), (-2, 2), (np.log(0.25), 1.0)]
-        arguments = grid[informed], likelihood[informed], abundance[informed]
+        taxa = np.flatnonzero(informed)[np.argsort(abundance[informed], kind="stable")]
+        taxa = taxa[:: len(taxa) // _TAXA_FOR_PRIOR + 1]
+        arguments = grid[taxa], likelihood[taxa], abundance[taxa]
         self._prior = minimize(_loss, self._prior, arguments, jac=True, bounds=bounds).x
         posterior = _posterior(self._prior, grid, likelihood, abundance)[0]
 
         precision = (posterior / total).sum(axis=1)
-        doubt = (posterior * (1 / total - precision[:, None]) ** 2).sum(axis=1)
-        # Doubt about the prior's own height is shared by all taxa.
-        relative = doubt / precision**2 / 2 + 1 / max(freedom.sum(), 0.5)
+        uncertainty = (posterior * (1 / total - precision[:, None]) ** 2).sum(axis=1)
+        # Uncertainty about the prior's own height is shared by all taxa.
+        relative = uncertainty / precision**2 / 2 + 1 / max(df.sum(), 0.5)
         return Noise(np.clip(1 / precision - known[:, 0], *_RANGE), 1 / relative)
 
 

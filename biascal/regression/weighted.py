@@ -9,65 +9,19 @@ The free level :math:`a_i` of each sample is what makes the model compositional.
 taxa are independent and specimens drop out as means, which leaves one small block for each taxon.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import LinearOperator, cg
 
+from biascal.regression.cells import Cells, Estimands, Parameters, in_blocks
 from biascal.simplex import Array
 
-DIRECT_UP_TO = 256  # samples; beyond, conjugate gradients keep the cost linear
+# Samples squared, times taxa and columns. Beyond, conjugate gradients keep the cost linear.
+DIRECT_UP_TO = 2**25
 _DAMPING = 1e-11  # a shift of all taxa can be traded against the levels; this picks one answer
-
-
-class Parameters(NamedTuple):
-    level: Array  # samples
-    specimen: Array  # specimens x taxa
-    bias: Array  # columns x taxa
-
-
-class Contrasts(NamedTuple):
-    """Linear combinations of the parameters, one in each row."""
-
-    specimen: Any  # sparse, contrasts x specimens
-    bias: Array  # contrasts x columns
-
-    def of(self, parameters: Parameters) -> Array:
-        """Contrasts by taxa, not yet centred."""
-        return self.specimen @ parameters.specimen + self.bias @ parameters.bias
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Each sample's specimen, and its row of the other columns."""
-
-    specimen: Array
-    bias: Array
-    n_specimens: int
-
-    @cached_property
-    def members(self) -> Any:
-        """Sums samples by specimen."""
-        return summing(self.specimen, self.n_specimens)
-
-    def predict(self, parameters: Parameters) -> Array:
-        """Log abundances, samples by taxa."""
-        logs = parameters.specimen[self.specimen]
-        logs += self.bias @ parameters.bias
-        logs += parameters.level[:, None]
-        return logs
-
-
-def summing(codes: Array, count: int) -> Any:
-    """The matrix that sums rows by their codes; dense while that is the faster."""
-    if count <= 32:
-        return (np.arange(count)[:, None] == codes).astype(float)
-    rows = len(codes)
-    return sparse.csr_array((np.ones(rows), (codes, np.arange(rows))), (count, rows))
 
 
 def reciprocal(values: Array) -> Array:
@@ -75,32 +29,30 @@ def reciprocal(values: Array) -> Array:
     return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=values > 0)
 
 
+def times_blocks(rows: Array, taxon: Array, blocks: Array) -> Array:
+    """Each row times its taxon's block."""
+    taxa, width, other = blocks.shape
+    return in_blocks(rows, taxon, taxa) @ blocks.reshape(taxa * width, other)
+
+
 class Blocks:
     """Each taxon's own regression, with the samples' levels taken as known."""
 
-    def __init__(self, layout: Layout, weights: Array) -> None:
-        self.layout, self.weights = layout, weights
-        self.inverse_total = reciprocal(layout.members @ weights)  # specimens x taxa
-        columns, taxa = layout.bias.shape[1], weights.shape[1]
-        sums = np.empty((taxa, columns, layout.n_specimens))
-        self.gram = np.empty((taxa, columns, columns))
-        for k, column in enumerate(layout.bias.T):
-            sums[:, k] = ((layout.members * column) @ weights).T
-            self.gram[:, k] = weights.T @ (layout.bias * column[:, None])
+    def __init__(self, cells: Cells, weights: Array) -> None:
+        self.cells, self.weights = cells, weights
+        self.inverse_total = reciprocal(cells.by_pair(weights))
+        self.gram, sums = cells.gram(weights), cells.pair_sums(weights)
         # What rounding in `gram` is relative to.
-        self.size = np.einsum("jkk->j", self.gram) + weights.sum(axis=0)
-        self.means = sums * self.inverse_total.T[:, None]  # taxa x columns x specimens
-        self.gram -= self.means @ sums.transpose(0, 2, 1)
+        self.size = np.einsum("jkk->j", self.gram) + cells.by_taxon(weights)
+        self.means = sums * self.inverse_total[:, None]  # pairs x columns
+        self._means = in_blocks(self.means, cells.pair_taxon, cells.n_taxa)
+        self._means_transposed = self._means.T
+        self.gram -= (self._means_transposed @ sums).reshape(self.gram.shape)
 
-    def within(self, contrasts: Contrasts) -> Array:
-        """What each contrast asks of the bias columns once specimens are eliminated.
-
-        Taxa x contrasts x columns.
-        """
-        taxa, columns, specimens = self.means.shape
-        moved = contrasts.specimen @ self.means.reshape(-1, specimens).T
-        moved = moved.reshape(len(contrasts.bias), taxa, columns)
-        return contrasts.bias - moved.transpose(1, 0, 2)
+    def within(self, estimands: Estimands) -> Array:
+        """What each estimand asks of the bias columns once specimens are eliminated."""
+        asked = estimands.contrasts.bias[estimands.contrast, : self.cells.width]
+        return asked - estimands.on_pairs @ self.means
 
 
 class System(Blocks):
@@ -111,44 +63,42 @@ class System(Blocks):
     """
 
     def __init__(
-        self, layout: Layout, weights: Array, precision: Any = 0.0, null: Array | None = None
+        self, cells: Cells, weights: Array, precision: Any = 0.0, null: Array | None = None
     ) -> None:
-        super().__init__(layout, weights)
+        super().__init__(cells, weights)
         self.precision = precision
         information = self.gram.copy()
         np.einsum("jkk->kj", information)[...] += precision + 1e-15 * self.size
         if null is not None:
             information += null * (self.size + 1e-12)[:, None, None]
         self.covariance = np.linalg.inv(information)  # taxa x columns x columns
-        total = weights.sum(axis=1)
+        total = cells.by_sample(weights)
         self._total = np.where(total > 0, total, 1.0)
+        size = cells.n_samples**2 * max(cells.n_taxa * (cells.width + 1), cells.n_samples)
+        self._direct = size <= DIRECT_UP_TO
 
     def solve(self, scores: Array, pull: Any = 0.0, tolerance: float = 1e-10) -> Parameters:
         """The minimiser, given `scores` = w z. `pull` adds to the bias columns' right-hand side."""
-        sums = self.layout.members @ scores, self.layout.bias.T @ scores + pull
-        unexplained = scores.sum(axis=1) - self._back(*self._taxa(*sums))
-        level = self._levels(unexplained, tolerance)
-        moved = self._forward(level)
-        return Parameters(level, *self._taxa(sums[0] - moved[0], sums[1] - moved[1]))
+        given_levels = self._taxa(scores, pull)
+        unexplained = self.cells.by_sample(scores - self.weights * self.cells.predict(given_levels))
+        _, specimen, bias = given_levels
+        level, *moved = self.response(self._levels(unexplained, tolerance))
+        return Parameters(level, specimen + moved[0], bias + moved[1])
 
     def leverage(self) -> Array:
         """How much of each cell its own taxon's regression fits, from 0 to 1."""
-        layout = self.layout
-        solved = self.covariance @ self.means
-        spread = (self.inverse_total + np.einsum("jks,jks->sj", solved, self.means))[
-            layout.specimen
-        ]
-        for k, column in enumerate(layout.bias.T):
-            spread += (layout.bias * column[:, None]) @ self.covariance[:, k].T
-            spread -= (layout.members * (2 * column)).T @ solved[:, k].T
+        cells = self.cells
+        solved = times_blocks(self.means, cells.pair_taxon, self.covariance)
+        spread = (self.inverse_total + np.einsum("pk,pk->p", solved, self.means))[cells.pair]
+        spread += cells.quadratic(self.covariance) - cells.pair_design @ (2 * solved.ravel())
         return np.minimum(spread * self.weights, 1.0, out=spread)
 
     def level_errors(self, draws: int = 24) -> Array:
         """Rows whose outer products sum to the covariance of the levels.
 
-        Exact up to `DIRECT_UP_TO` samples, and from `draws` fixed random draws beyond.
+        Exact in a small problem, and from `draws` fixed random draws in a large one.
         """
-        if len(self._total) <= DIRECT_UP_TO:
+        if self._direct:
             root = np.sqrt(self._total)
             values, vectors = np.linalg.eigh(self._matrix / np.outer(root, root))
             kept = values > 1e-8
@@ -160,7 +110,7 @@ class System(Blocks):
             self.solve(
                 root * (2.0 * rng.integers(2, size=root.shape, dtype=bool) - 1),
                 np.sqrt(self.precision) * rng.standard_normal(shape),
-                tolerance=1e-3,
+                tolerance=1e-2,
             ).level
             for _ in range(draws)
         ]
@@ -168,55 +118,49 @@ class System(Blocks):
 
     def response(self, level: Array) -> Parameters:
         """How the other parameters follow a change in the levels."""
-        return Parameters(level, *self._taxa(*self._forward(-level)))
+        return self._taxa(self.weights * (-level)[self.cells.row])._replace(level=level)
 
-    def _taxa(self, specimen_sums: Array, bias_sums: Array) -> tuple[Array, Array]:
-        target = bias_sums.T[:, :, None] - self.means @ specimen_sums.T[:, :, None]
-        bias = self.covariance @ target
-        shift = (bias.transpose(0, 2, 1) @ self.means)[:, 0].T
-        return specimen_sums * self.inverse_total - shift, bias[:, :, 0].T
-
-    def _forward(self, level: Array) -> tuple[Array, Array]:
-        layout = self.layout
-        return (layout.members * level) @ self.weights, (layout.bias.T * level) @ self.weights
-
-    def _back(self, specimen: Array, bias: Array) -> Array:
-        layout = self.layout
-        own = np.einsum("ij,ij->i", self.weights, specimen[layout.specimen])
-        return own + np.einsum("ik,ik->i", self.weights @ bias.T, layout.bias)
+    def _taxa(self, scores: Array, pull: Any = 0.0) -> Parameters:
+        """The minimiser with the levels held at zero."""
+        totals = self.cells.by_pair(scores)
+        target = self.cells.by_coefficient(scores) + np.transpose(pull)
+        target -= (self._means_transposed @ totals).reshape(target.shape)
+        bias = np.einsum("jkl,jl->jk", self.covariance, target)
+        specimen = totals * self.inverse_total - self._means @ bias.ravel()
+        return Parameters(np.zeros(len(self._total)), specimen, bias.T)
 
     def _levels(self, unexplained: Array, tolerance: float) -> Array:
-        count, total = len(unexplained), self._total
-        if count <= DIRECT_UP_TO:
+        if self._direct:
             return lu_solve(self._factors, unexplained, check_finite=False)
+        cells, total, shape = self.cells, self._total, (len(unexplained),) * 2
 
         def times(level: Array) -> Array:
-            return (1 + _DAMPING) * total * level - self._back(*self._taxa(*self._forward(level)))
+            moved = cells.by_sample(self.weights * cells.predict(self.response(level)))
+            return moved + _DAMPING * total * level
 
         level, _ = cg(
-            LinearOperator((count, count), times, dtype=float),
+            LinearOperator(shape, times, dtype=float),
             unexplained,
             rtol=tolerance,
             atol=1e-12 * np.linalg.norm(total),
             maxiter=500,
-            M=sparse.diags_array(1 / total),
+            M=LinearOperator(shape, lambda level: level / total, dtype=float),
         )
         return level
 
     @cached_property
     def _matrix(self) -> Array:
         """The information on the levels, with all other parameters profiled out."""
-        layout, weights = self.layout, self.weights
-        matrix = -(weights * self.inverse_total[layout.specimen]) @ weights.T
-        matrix *= layout.specimen[:, None] == layout.specimen
-        step = max(1, 2**21 // max(layout.bias.size, 1))
-        for start in range(0, weights.shape[1], step):
-            taxa = slice(start, start + step)
-            centred = layout.bias.T - self.means[taxa][:, :, layout.specimen]
-            centred *= weights.T[taxa, None]
-            solved = self.covariance[taxa] @ centred
-            matrix -= centred.reshape(-1, len(matrix)).T @ solved.reshape(-1, len(matrix))
-        return matrix + np.diag(self._total)
+        cells, layout = self.cells, self.cells.layout
+        shared = np.zeros((cells.n_samples, cells.n_taxa))
+        shared[cells.row, cells.column] = self.weights * np.sqrt(self.inverse_total)[cells.pair]
+        matrix = shared @ shared.T * (layout.specimen[:, None] == layout.specimen)
+        centred = np.zeros((cells.n_taxa, cells.width, cells.n_samples))
+        own = layout.bias[cells.row] - self.means[cells.pair]
+        centred[cells.column, :, cells.row] = own * self.weights[:, None]
+        solved = self.covariance @ centred
+        matrix += centred.reshape(-1, len(matrix)).T @ solved.reshape(-1, len(matrix))
+        return np.diag(self._total) - matrix
 
     @cached_property
     def _factors(self) -> Any:

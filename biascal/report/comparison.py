@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from biascal.io.biom_out import write_biom
-from biascal.io.results import write_csv, write_json, write_large_csv
+from biascal.io.biom_out import write_sparse_biom
+from biascal.io.results import write_csv, write_json, write_large_csv, write_wide_csv
 from biascal.plots import comparison as plots
-from biascal.protocols.comparison import INTERVALS, Comparison, Harmonised
+from biascal.protocols.comparison import Comparison
+from biascal.protocols.harmonised import Harmonised
 from biascal.report.page import Page
 
 _MOST_DRAWN = 10  # terms
@@ -13,18 +14,25 @@ _MOST_DRAWN = 10  # terms
 
 def write_comparison(result: Comparison, folder: Path, report: bool = True) -> None:
     """Write every table of `result` into `folder`, and the report unless told not to."""
-    write_csv(result.coefficients, folder / "coefficients.csv")
+    write_large_csv([result.coefficients], folder / "coefficients.csv")
     write_csv(result.tests, folder / "tests.csv")
     write_json({**result.fit, "notices": result.notices}, folder / "fit.json")
     if len(result.tests):
         write_csv(result.taxon_tests, folder / "taxon-tests.csv")
-    wide = {"fitted": result.fitted, "residuals": result.residuals}
+    if wide := result.fit["wide_files"]:
+        write_wide_csv(*result.fitted_cells, folder / "fitted.csv")
+        write_wide_csv(*result.residual_cells, folder / "residuals.csv", elsewhere="")
     if harmonised := result.harmonised:
-        wide |= {"harmonised": harmonised.table, "harmonised-share": harmonised.adjusted.to_frame()}
-        write_biom(harmonised.table, folder / "harmonised.biom")
+        write_sparse_biom(*harmonised.shares, folder / "harmonised.biom", harmonised.lineages)
+        write_large_csv([harmonised.intervals], folder / "harmonised-intervals.csv")
+        write_csv(harmonised.coverage.reset_index(), folder / "harmonised-share.csv")
         write_csv(harmonised.held_out, folder / "held-out.csv")
-    for name, table in wide.items():
-        write_large_csv([table.reset_index(allow_duplicates=True)], folder / f"{name}.csv")
+        if wide:
+            write_wide_csv(*harmonised.shares, folder / "harmonised.csv")
+        if harmonised.counts:
+            harmonised.counts.write_biom(folder / "harmonised_counts.biom")
+            if wide:
+                harmonised.counts.write_csv(folder / "harmonised_counts.csv")
     if report:
         (folder / "report.html").write_text(comparison_page(result), encoding="utf-8")
 
@@ -33,15 +41,10 @@ def comparison_page(result: Comparison) -> str:
     """The report, as HTML that needs no network."""
     page = Page("Differential bias")
     page.bullets(result.summary().splitlines()[:2])
-    design = result.estimates.solution.design
-    columns = dict.fromkeys(column for term in design.formula.bias for column in term)
-    references = [
-        f"{c} {design.sheet[c].cat.categories[0]}" for c in columns if not design.is_slope(c)
-    ]
-    if references and result.estimates.solution.data.offset is None:
+    if result.relative_to:
         page.text(
-            f"Bias here is relative to {' and '.join(references)}. It says how measurements "
-            "differ, not which of them is nearest the truth."
+            f"Bias here is relative to {' and '.join(result.relative_to)}. It says how "
+            "measurements differ, not which of them is nearest the truth."
         )
     if result.fit["unit"] == "sample":
         page.text(
@@ -96,12 +99,11 @@ def _bias(page: Page, result: Comparison) -> None:
         page.figure(
             plots.coefficients(result, drawn[start : start + 2]),
             f"The most clearly biased taxa. The {100 * fit['level']:g}% intervals hold for one "
-            f"taxon at a time, and are {INTERVALS[fit['intervals']]}. All are in coefficients.csv.",
+            f"taxon at a time, and are {result.guarantee}. All are in coefficients.csv.",
         )
     if len(terms) > len(drawn):
         page.text(f"The first {len(drawn)} of {len(terms)} terms are drawn.", "aside")
-    formula = result.estimates.solution.design.formula
-    if formula.bias and result.estimates.solution.data.offset is None:
+    if result.relative_to:
         page.heading("What it accounts for")
         page.figure(
             plots.variance_shares(result),

@@ -14,7 +14,7 @@ test = None  # such as "Protocol" or ["Lab", "Lab:Protocol"]
 unit = None  # the column whose levels are independent; None takes each row
 harmonise = None  # the column whose bias is to be removed
 numeric = None  # a column that is a slope
-reference = None  # such as {"Protocol": "W"}
+reference = None  # such as "Protocol=W"
 penalty = None  # a ridge on the bias terms, or "cv"
 nominal = None  # known compositions
 presence = None  # specimens by taxa: 1 if present, 0 if absent
@@ -28,6 +28,7 @@ name_map = None
 orientation = None
 table = None
 decimal = None
+all_rows = False
 level = 0.95
 draws = 400
 permutations = 999
@@ -40,17 +41,14 @@ output = None  # a folder for the command's files and report; None writes nothin
 from inspect import signature
 
 import biascal
-from biascal.io.load import Reading
-from biascal.io.results import results_folder
+from biascal.io.example import example_comparison
 from biascal.plots import comparison as plots
-from biascal.protocols.reading import example_comparison
 from biascal.report import show
-from biascal.report.comparison import write_comparison
 
-names = [*signature(biascal.compare).parameters, *Reading.__annotations__]
-options = {name: globals()[name] for name in names if name != "reading"}
+options = {name: globals()[name] for name in signature(biascal.compare).parameters}
 if counts is None and samples is None:
-    options |= example_comparison(formula, test, harmonise)
+    example = example_comparison(formula)
+    options |= {name: value for name, value in example.items() if options[name] is None}
     show.say("**These data are simulated.** Set `counts` to use your own.")
 if options["counts"] is None or options["formula"] is None:
     raise biascal.InputError("Set `counts`, `samples` and `formula`, or none, for the example.")
@@ -85,7 +83,7 @@ else:
 # ## What does it account for?
 
 # %%
-if len(result.variance_shares) > 1 and nominal is None:
+if result.relative_to:
     show.figure(plots.variance_shares(result), "Terms take their shares in order.")
     show.figure(plots.ordination(result), "The bias was fitted to these samples.")
 show.figure(plots.residuals(result), "Residuals should lie evenly about 0.")
@@ -106,6 +104,5 @@ else:
 
 # %%
 if output:
-    with results_folder(str(output), "compare", options, options.values()) as folder:
-        write_comparison(result, folder)
+    result.save(str(output))
     show.say("The tables and `report.html` are in {folder}.", folder=str(output))

@@ -9,12 +9,11 @@ from scipy.special import chdtrc, xlogy
 from biascal.errors import InputError
 from biascal.parallel import run_tasks
 from biascal.regression.design import Design, build_design
-from biascal.regression.estimators import Estimator, predict, without
-from biascal.regression.latent import fit_logistic_normal
+from biascal.regression.estimators import Estimator, predict
 from biascal.regression.multinomial import fit_multinomial, likelihood_ratio
 from biascal.regression.permutation import plan_test
-from biascal.regression.solution import Data, Solution
-from biascal.regression.term_tests import permute
+from biascal.regression.solution import Data, Solution, without
+from biascal.regression.term_tests import fit_without_term, permute
 from biascal.simplex import Array, centre, closure, l1_distance
 
 
@@ -29,7 +28,7 @@ def random_label_p_values(
     design: Design, data: Data, given_to: Array, units: Array, trials: int, rng: np.random.Generator
 ) -> Array:
     """The test's p-values, by 199 permutations of `units`, for labels that mean nothing."""
-    work = partial(_trial, fit_logistic_normal(design, data), given_to, units)
+    work = partial(_trial, fit_without_term(design, data), given_to, units)
     return np.array(run_tasks(work, range(trials), rng, "Random labels"))
 
 
@@ -49,10 +48,10 @@ def held_out_errors(fit: Estimator, design: Design, data: Data, folds: Array) ->
     They are L1, the Kullback-Leibler divergence (the loss of log-likelihood per read), and the
     root mean square of centred log ratios over the taxa with reads.
     """
-    observed = closure(data.counts)
+    observed = closure(data.counts.toarray())
     predicted = np.empty_like(observed)
     for rows in (folds == fold for fold in np.unique(folds)):
-        predicted[rows] = predict(fit(design, without(data, rows)), rows)
+        predicted[rows] = predict(fit(design, without(data, rows)), rows).toarray()
     ratio = np.divide(observed, predicted, out=np.full_like(observed, np.nan), where=observed > 0)
     return pd.DataFrame(
         {

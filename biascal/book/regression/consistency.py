@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from biascal.defaults import DRAWS, LEVEL
+from biascal.regression.cells import Contrasts, Estimands
 from biascal.regression.relabelling import shuffle_within
-from biascal.simplex import Array, centre
+from biascal.regression.solution import Solution
+from biascal.simplex import Array, centre, perturb
 
 
 class Effect(NamedTuple):
@@ -53,6 +56,19 @@ def correlation(first: Array, second: Array) -> float:
     """Of two tables of log bias, terms by taxa, each centred over the taxa that both have."""
     first, second = (np.nan_to_num(centre(x + 0 * (first + second))) for x in (first, second))
     return float(np.vdot(first, second) / np.linalg.norm(first) / np.linalg.norm(second))
+
+
+def log_bias(solution: Solution) -> Array:
+    """Each sample's fitted bias against the first levels, by taxon; NaN where not estimable."""
+    layout, taxa = solution.design.layout, solution.cells.n_taxa
+    contrasts = Contrasts(csr_array((len(layout.bias), layout.n_specimens)), layout.bias)
+    every = np.indices((len(layout.bias), taxa)).reshape(2, -1)
+    return solution.estimate(Estimands(solution.cells, contrasts, *every)).reshape(-1, taxa)
+
+
+def corrected(shares: Array, bias: Array) -> Array:
+    """Compositions with log `bias` removed. A taxon of unknown bias is taken to be typical."""
+    return perturb(shares, np.exp(-np.nan_to_num(bias)))
 
 
 def group_distances(compositions: Array, groups: Array) -> tuple[Array, Array]:

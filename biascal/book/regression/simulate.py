@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from biascal.regression.design import Design
-from biascal.regression.solution import shares
-from biascal.regression.weighted import Parameters
-from biascal.simplex import Array
+from biascal.simplex import Array, closure
 
 
 class Simulated(NamedTuple):
@@ -49,10 +47,12 @@ def simulate(
     layout = design.layout
     samples, columns = layout.bias.shape
     specimens = rng.normal(0, spread, taxa) + rng.normal(0, 0.8, (layout.n_specimens, taxa))
-    truth = Parameters(np.zeros(samples), specimens, bias * rng.normal(size=(columns, taxa)))
+    effects = bias * rng.normal(size=(columns, taxa))
     errors = noise * rng.lognormal(0, 0.3, taxa) * rng.normal(size=(samples, taxa))
     present = (rng.random(specimens.shape) >= absent)[layout.specimen]
-    compositions = shares(layout.predict(truth) + errors + extra, present)
+    logs = specimens[layout.specimen] + layout.bias @ effects + errors + extra
+    compositions = closure(np.exp(logs) * present)
     depths = np.ceil(depth * rng.lognormal(0, 0.6, samples)).astype(int)
     counts = rng.multinomial(depths, compositions) * present
-    return Simulated(counts.astype(float), design.coefficients[1].of(truth))
+    coding = design.coefficients[1]
+    return Simulated(counts.astype(float), coding.specimen @ specimens + coding.bias @ effects)

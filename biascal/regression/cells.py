@@ -1,0 +1,210 @@
+"""The cells of a table that a regression uses, and linear maps from its parameters to them.
+
+Only a taxon that a specimen holds has a parameter there (a *pair*) and cells in its samples, so
+every cost follows the reads and not the zeros. An array "by cell" runs along `Cells.row`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from biascal.simplex import Array
+
+
+class Parameters(NamedTuple):
+    level: Array  # samples
+    specimen: Array  # pairs
+    bias: Array  # columns x taxa
+
+
+class Contrasts(NamedTuple):
+    """Linear combinations of a taxon's parameters, one in each row."""
+
+    specimen: csr_array  # contrasts x specimens
+    bias: Array  # contrasts x columns
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each sample's specimen, and its row of the other columns."""
+
+    specimen: Array
+    bias: Array
+    n_specimens: int
+
+    @cached_property
+    def members(self) -> csr_array:
+        """Sums samples by specimen."""
+        return summing(self.specimen, self.n_specimens)
+
+    @cached_property
+    def distinct(self) -> tuple[Array, Array, Array]:
+        """Each sample's distinct row of `bias`; and those rows' used columns, with their values."""
+        rows, codes = np.unique(self.bias, axis=0, return_inverse=True)
+        width = (rows != 0).sum(axis=1).max()
+        columns = np.argsort(rows == 0, axis=1, kind="stable")[:, :width]
+        return codes.ravel(), columns, np.take_along_axis(rows, columns, axis=1)
+
+
+class Cells:
+    """Some cells of a samples by taxa table, sorted by sample."""
+
+    def __init__(self, layout: Layout, row: Array, column: Array, n_taxa: int) -> None:
+        self.layout, self.row, self.column = layout, row.astype(int), column.astype(int)
+        self.n_samples, self.width = layout.bias.shape
+        self.n_taxa = n_taxa
+        self.pair, self._keys = pd.factorize(layout.specimen[row] * n_taxa + column, sort=True)
+        self.pair_specimen, self.pair_taxon = np.divmod(self._keys, n_taxa)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, chosen: Array) -> "Cells":
+        return Cells(self.layout, self.row[chosen], self.column[chosen], self.n_taxa)
+
+    def by_sample(self, values: Array) -> Array:
+        return np.bincount(self.row, values, self.n_samples)
+
+    def by_taxon(self, values: Array) -> Array:
+        return np.bincount(self.column, values, self.n_taxa)
+
+    def by_pair(self, values: Array) -> Array:
+        return np.bincount(self.pair, values, len(self._keys))
+
+    def by_coefficient(self, values: Array) -> Array:
+        """Each taxon's sum of values times the design's columns, as taxa by columns."""
+        sums = self._design_transposed @ np.bincount(self._slots[0], values)
+        return sums.reshape(self.n_taxa, self.width)
+
+    def pair_sums(self, values: Array) -> Array:
+        """The same within each pair, as pairs by columns."""
+        return (self.pair_design.T @ values).reshape(len(self._keys), self.width)
+
+    def gram(self, weights: Array) -> Array:
+        """Each taxon's weighted cross-products of the columns."""
+        sums = self._products.T @ np.bincount(self._slots[0], weights)
+        return sums.reshape(self.n_taxa, self.width, self.width)
+
+    def quadratic(self, blocks: Array) -> Array:
+        """By cell: x' B x, for the sample's row x and the taxon's block B."""
+        return (self._products @ blocks.ravel())[self._slots[0]]
+
+    def predict(self, parameters: Parameters) -> Array:
+        """Log abundances, by cell."""
+        logs = (self._design @ parameters.bias.T.ravel())[self._slots[0]]
+        logs += parameters.specimen[self.pair]
+        logs += parameters.level[self.row]
+        return logs
+
+    def shares(self, logs: Array) -> Array:
+        """Each sample's composition over its cells, from log abundances."""
+        top = np.full(self.n_samples, -np.inf)
+        np.maximum.at(top, self.row, logs)
+        parts = np.exp(logs - top[self.row])
+        return parts / self.by_sample(parts)[self.row]
+
+    def find_pairs(self, specimen: Array, taxon: Array) -> Array:
+        """The pair of each specimen and taxon, or -1."""
+        return pd.Index(self._keys).get_indexer(specimen.astype(int) * self.n_taxa + taxon)
+
+    def table(self, values: Array) -> csr_array:
+        """Values by cell, as samples by taxa."""
+        return csr_array((values, (self.row, self.column)), (self.n_samples, self.n_taxa))
+
+    def take(self, table: csr_array) -> Array:
+        """A samples by taxa table's values, by cell."""
+        return np.asarray(table[self.row, self.column]) if len(self) else np.zeros(0)
+
+    @cached_property
+    def found(self) -> Array:
+        """Which taxa have cells."""
+        return np.bincount(self.pair_taxon, minlength=self.n_taxa) > 0
+
+    @cached_property
+    def pair_design(self) -> csr_array:
+        """Cells by pairs' columns: each cell's row of the design, in its pair's block."""
+        codes, columns, values = self.layout.distinct
+        own = codes[self.row]
+        return in_blocks(values[own], self.pair, len(self._keys), self.width, columns[own])
+
+    @cached_property
+    def _slots(self) -> tuple[Array, Array, Array]:
+        """Cells of one taxon and one row of the design share their algebra."""
+        slot, keys = pd.factorize(self.layout.distinct[0][self.row] * self.n_taxa + self.column)
+        return slot, *np.divmod(keys, self.n_taxa)
+
+    @cached_property
+    def _design(self) -> csr_array:
+        (_, own, taxon), (_, columns, values) = self._slots, self.layout.distinct
+        return in_blocks(values[own], taxon, self.n_taxa, self.width, columns[own])
+
+    @cached_property
+    def _design_transposed(self) -> csr_array:
+        return self._design.T
+
+    @cached_property
+    def _products(self) -> csr_array:
+        (_, own, taxon), (_, columns, values) = self._slots, self.layout.distinct
+        first, second = np.indices((columns.shape[1],) * 2).reshape(2, -1)
+        places = columns[:, first] * self.width + columns[:, second]
+        products = values[:, first] * values[:, second]
+        return in_blocks(products[own], taxon, self.n_taxa, self.width**2, places[own])
+
+
+class Estimands:
+    """Contrasts, each for some taxa. Arrays run along `contrast` and `taxon`."""
+
+    def __init__(self, cells: Cells, contrasts: Contrasts, contrast: Array, taxon: Array) -> None:
+        self.cells, self.contrasts, self.contrast, self.taxon = cells, contrasts, contrast, taxon
+        wanted = contrasts.specimen[contrast].tocoo()
+        pair = cells.find_pairs(wanted.col, taxon[wanted.row])
+        held = pair >= 0
+        places = wanted.row[held], pair[held]
+        self.on_pairs = csr_array((wanted.data[held], places), (len(taxon), len(cells.pair_taxon)))
+        # The taxon has cells in every specimen that the contrast involves.
+        self.seen = np.bincount(wanted.row[~held], minlength=len(taxon)) == 0
+
+    def __getitem__(self, chosen: Array) -> "Estimands":
+        return Estimands(self.cells, self.contrasts, self.contrast[chosen], self.taxon[chosen])
+
+    def of(self, parameters: Parameters) -> Array:
+        """Their values, not yet centred."""
+        return self.on_pairs @ parameters.specimen + self._on_bias @ parameters.bias.T.ravel()
+
+    def total(self, values: Array) -> Array:
+        """For each, the sum of `values` over the taxa of its contrast."""
+        return np.bincount(self.contrast, values)[self.contrast]
+
+    def centre(self, values: Array) -> Array:
+        return values - self.total(values) / self.n_taxa
+
+    @cached_property
+    def n_taxa(self) -> Array:
+        return np.bincount(self.contrast)[self.contrast]
+
+    @cached_property
+    def _on_bias(self) -> csr_array:
+        matrix = in_blocks(self.contrasts.bias[self.contrast], self.taxon, self.cells.n_taxa)
+        matrix.eliminate_zeros()
+        return matrix
+
+
+def in_blocks(
+    rows: Array, block: Array, n_blocks: int, width: int | None = None, places: Array | None = None
+) -> csr_array:
+    """A matrix that has each of `rows` in its own block of `width` columns, at `places`."""
+    count, used = rows.shape
+    width = used if width is None else width
+    indices = block[:, None] * width + (np.arange(used) if places is None else places)
+    parts = rows.ravel(), indices.ravel(), np.arange(count + 1) * used
+    return csr_array(parts, (count, n_blocks * width))
+
+
+def summing(codes: Array, count: int) -> csr_array:
+    """The matrix that sums rows by their codes."""
+    rows = len(codes)
+    return csr_array((np.ones(rows), (codes, np.arange(rows))), (count, rows))
