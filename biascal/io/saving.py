@@ -34,8 +34,7 @@ class Result:
         """
         files = [name for name, o in declared(self.declaration).items() if o.metavar == "FILE"]
         inputs = [self.arguments.get(name) for name in ("counts", *files)]
-        recorded = {name: _recorded(value) for name, value in self.arguments.items()}
-        recorded |= {"output": str(folder), "no_report": not report}
+        recorded = {**self.arguments, "output": str(folder), "no_report": not report}
         with results_folder(folder, self.command, recorded, inputs) as scratch:
             resolve_name(self.writer)(self, scratch, report)
 
@@ -43,13 +42,3 @@ class Result:
         # In a frame, the report's style leaves the notebook's alone.
         page = escape(resolve_name(self.page)(self))
         return f'<iframe srcdoc="{page}" style="width: 100%; height: 42rem; border: 0"></iframe>'
-
-
-def _recorded(value: Any) -> Any:
-    """An argument as `run.json` keeps it: a table in memory is named, not copied."""
-    if isinstance(value, list | tuple):
-        return [_recorded(item) for item in value]
-    if isinstance(value, dict):
-        return {str(key): _recorded(item) for key, item in value.items()}
-    plain = isinstance(value, str | Path | int | float | None)
-    return value if plain else f"<{type(value).__name__}>"

@@ -44,10 +44,13 @@ def fit_plate(plate: Plate) -> Fitted:
     """Raises `InputError` if no control can be used, and `FitError` if the fit fails."""
     controls, settings, saved = plate.controls, plate.settings, plate.saved
     if not saved and not len(plate.experiment.nominal):
-        raise InputError(
-            "There are no controls. Give --nominal FILE, or --standard NAME with --controls ID,ID, "
-            "or --calibration FILE."
-        )
+        if not len(controls.blanks):
+            raise InputError(
+                "There are no controls with reads. Give --nominal FILE, or --standard NAME with "
+                "--controls ID,ID, or --blanks ID,ID, or --calibration FILE."
+            )
+        if settings.method != "default":
+            raise InputError(f"--method={settings.method} needs mocks. Leave it out, or give them.")
     screening = screen_controls(controls, settings.spike_in)
     kept, mocks = screening.kept | plate.method.from_manuscript, mock_verdicts(plate, screening)
     if len(mocks) and not kept.any():
@@ -62,7 +65,7 @@ def fit_plate(plate: Plate) -> Fitted:
     else:
         fit = plate.method.fit(controls, settings, plate.rng())
     lacking = plate.sample_ids[~fit.has_controls(controls.samples.batch)]
-    uncontrolled = sorted(set(plate.experiment.batch[lacking]))
+    uncontrolled = sorted(set(plate.experiment.batch[lacking])) if len(fit.panel) else []
     if uncontrolled and plate.method.from_manuscript:
         raise InputError(
             f"--method={settings.method} needs a control in every batch, and "

@@ -111,7 +111,7 @@ def _controls(plate: Plate, fitted: Fitted) -> Iterator[Reason]:
                 f"Of {len(rows)} {role}{'s' * (len(rows) > 1)}, {listing(failed['sample'], 4)} "
                 f"failed. {failed['sample'].iloc[0]!r}: {failed['reason'].iloc[0]}",
             )
-    if len(fitted.fit.panel) and fitted.uncontrolled:
+    if fitted.uncontrolled:
         yield (
             "warn",
             f"Batch {listing(fitted.uncontrolled)} has no control in the calibration. It takes the "
