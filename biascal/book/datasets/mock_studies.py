@@ -63,8 +63,7 @@ def ramiro_garcia() -> dict[str, Any]:
 
 
 def _words(bases: str) -> set[str]:
-    every = (bases[at : at + _WORD] for at in range(len(bases) - _WORD + 1))
-    return {word for word in every if "N" not in word}
+    return {bases[at : at + _WORD] for at in range(len(bases) - _WORD + 1)}
 
 
 def _tables(counts: pd.DataFrame, nominal: pd.DataFrame, samples: pd.DataFrame) -> dict[str, Any]:

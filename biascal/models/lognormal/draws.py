@@ -22,7 +22,9 @@ def efficiency_draws(
     logs = posterior.log_efficiency[runs]
     size = (n, 1, len(member))
     low, high = (np.abs(_student(size, rng, df)) for df in (priors.LOW_TAIL_DF, priors.TAIL_DF))
-    draws = _scale(scales.efficiency, n, rng) * np.where(rng.random(size) < 0.5, -low, high)
+    draws = _scale(posterior.unmeasured_spread, n, rng) * np.where(
+        rng.random(size) < 0.5, -low, high
+    )
     departures = _scale(scales.run, n, rng) * _student((n, len(runs), len(member)), rng)
     draws = draws + departures * (len(runs) > 1)
 

@@ -79,7 +79,7 @@ def run_error(posterior: Posterior, run: int) -> RunError:
     law = ErrorLaw(
         4 + (priors.TAIL_DF - 4) / float(shares @ shares), float(np.linalg.norm(of_scales))
     )
-    return RunError(own + np.r_[estimation, 0], shared, law, scales.efficiency)
+    return RunError(own + np.r_[estimation, 0], shared, law, posterior.unmeasured_spread)
 
 
 @dataclass(frozen=True)

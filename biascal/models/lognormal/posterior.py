@@ -13,7 +13,7 @@ from scipy.special import softmax
 from biascal.models.lognormal import priors
 from biascal.models.lognormal.counting import dispersion, linearise
 from biascal.models.lognormal.mixed_model import MixedModel, Solution
-from biascal.models.lognormal.priors import PRIORS, Scales
+from biascal.models.lognormal.priors import PRIORS, LogNormal, Scales
 from biascal.models.lognormal.scales import (
     Level,
     Likelihood,
@@ -71,6 +71,13 @@ class Posterior:
     run_noise: Array
     iterations: int
     converged: bool
+
+    @property
+    def unmeasured_spread(self) -> LogNormal:
+        """The s.d. of an unmeasured log efficiency: the members', and at least a relative's."""
+        median, log_sd = self.scales.efficiency
+        floored = max(median, priors.RELATIVES_SD)
+        return LogNormal(floored, log_sd * median / floored)
 
 
 def detected(reads: Array, nominal: Array) -> tuple[Array, Array]:
@@ -200,11 +207,13 @@ class _Propagation:
             Level(self.mocks.run, self.library_law),
             Level(runs, log_normal_laws(priors.NOISE_SPREAD)),
         ]
+        laws = {name: on_lattice(getattr(self.prior, name)) for name in trees}
+        laws["efficiency"] += priors.UNBIASED_RATE * (
+            on_lattice(priors.UNBIASED) - laws["efficiency"]
+        )
         variance = {}
         for name, tree in trees.items():
-            variance[name], self.scales[name] = moderate(
-                found[name], getattr(self.prior, name), tree
-            )
+            variance[name], self.scales[name] = moderate(found[name], laws[name], tree)
         return variance
 
     def _readings(self, noise: Likelihood) -> tuple[Array, Array]:

@@ -29,17 +29,18 @@ class Scales(NamedTuple):
 
 
 PRIORS = Scales(
-    efficiency=LogNormal(0.7, 0.8),
-    run=LogNormal(0.08, 0.5),
-    mixture=LogNormal(0.145, 0.45),
-    factor=LogNormal(0.07, 0.6),
-    noise=LogNormal(0.075, 0.5),
+    efficiency=LogNormal(0.8, 0.7),
+    run=LogNormal(0.08, 0.6),
+    mixture=LogNormal(0.16, 0.45),
+    factor=LogNormal(0.06, 0.6),
+    noise=LogNormal(0.1, 0.6),
     molecules=LogNormal(10_000, 2.0),
 )
 
 # The model's shape
 TAIL_DF = 5  # of Student's law, for every effect
 LOW_TAIL_DF = 3  # for efficiencies below the typical one
+UNBIASED_RATE, UNBIASED = 0.1, LogNormal(0.05, 0.5)  # of a protocol with next to no bias
 NOISE_SPREAD = 0.35  # log s.d. of the noise between runs, and between a run's libraries
 RUN_SPREAD = 1.0  # log s.d. of the size of a run's departure, so that an odd run is not pooled
 RELATIVES_SD = 0.6  # of the log efficiency of other sequences in a member's column

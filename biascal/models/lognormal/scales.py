@@ -61,7 +61,7 @@ def log_normal_laws(log_sd: float) -> Array:
 
 
 def moderate(
-    likelihood: Likelihood, prior: LogNormal, levels: Sequence[Level]
+    likelihood: Likelihood, prior: Array, levels: Sequence[Level]
 ) -> tuple[Array, list[Array]]:
     r"""New working variances for some effects, and the posterior of their scales from the top down.
 
@@ -80,7 +80,7 @@ def moderate(
         message = _through(own, level.laws.mT, level.kind) + _TINY
         passed.append((level, own, message))
         logs = (np.arange(level.parent.max() + 1)[:, None] == level.parent) @ np.log(message)
-    posteriors = [softmax(logs + np.log(on_lattice(prior)), axis=1)]
+    posteriors = [softmax(logs + np.log(prior), axis=1)]
     for level, own, message in reversed(passed):
         from_above = _through(closure(posteriors[-1][level.parent] / message), *level[1:])
         posteriors.append(closure(own * from_above))

@@ -140,7 +140,7 @@ def _by_the_model(seen: Array, label: Array, batch: Array, vouched: Array) -> li
                 return Verdict(
                     "fail", f"{after}; it fits the label of {{other}}: swapped?", nearest
                 )
-            if failed[row]:
+            if failed[row] and own > 2 * NEAR:
                 return Verdict("fail", f"{after}, far beyond its peers: mislabelled?")
         if len(dropouts):
             return Verdict(
