@@ -49,6 +49,7 @@ def feature_counts(
     reads, by_taxon = features.reads[rows][:, kept], experiment.reads[rows]
     row = np.repeat(np.arange(len(rows)), np.diff(reads.indptr))
     factor = csr_array(by_taxon.power(-1.0).multiply(amounts))
+    factor.data = np.nan_to_num(factor.data)
     factor.sort_indices()
     if reads.nnz:
         reads.data = reads.data * factor[row, features.taxon[kept][reads.indices]]

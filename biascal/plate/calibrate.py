@@ -56,12 +56,17 @@ def calibrate(counts: Source, **options: Unpack[CalibrateOptions]) -> Calibrated
     [{'A': 0.2, 'B': 0.8}]
     """
     options = resolve(CalibrateOptions, options)
-    amount, plate = _amount(options), read_plate(counts, options)
+    _amount(options)  # a bad combination is refused before the reading
+    return calibrate_plate(read_plate(counts, options), options, counts)
+
+
+def calibrate_plate(plate: Plate, options: CalibrateOptions, counts: Source) -> Calibrated:
+    """`calibrate`, for a plate that was read from `counts`, with every option resolved."""
     with workers(options["jobs"], options["scheduler"]):
         fitted = fit_plate(plate)
         check_transfer(plate, fitted)
         fit, notices = fitted.fit, fitted.notices
-        further = _further(plate, fit, options, amount)
+        further = _further(plate, fit, options, _amount(options))
         try:
             tested = hold_out(plate, fitted)
         except (InputError, FitError) as error:

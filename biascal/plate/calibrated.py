@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from biascal.defaults import AMOUNT_ERROR
 from biascal.io.calibration_file import SavedCalibration
+from biascal.io.counts_out import FeatureCounts, feature_counts, feature_offsets
 from biascal.io.saving import Result
 from biascal.models.base import Calibration
 from biascal.plate.contrasts import Amount, amount_parts, fold_change_table, ratio_parts
@@ -109,6 +111,31 @@ class Calibrated(Result):
         order = self.samples["measured_share"].argsort(kind="stable")
         row = order[len(order) // 2] if sample is None else self.shares.samples.get_loc(sample)
         return self.shares.table(slice(row, row + 1))
+
+    @cached_property
+    def decontaminated_counts(self) -> FeatureCounts | None:
+        """Whole counts by the input's features, less what was subtracted; None for shares."""
+        plate, samples = self.plate, self.plate.controls.samples
+        if plate.experiment.kind == "relative":
+            return None
+        own = samples.table(self.fit.own_reads(samples))
+        return feature_counts(plate.experiment, plate.sample_ids, own, own.sum(axis=1))
+
+    @cached_property
+    def calibrated_counts(self) -> FeatureCounts | None:
+        """The same totals, shared out as the estimates are. They are for describing, not tests."""
+        if (own := self.decontaminated_counts) is None:
+            return None
+        totals = own.counts.sum(axis=1)
+        return feature_counts(self.plate.experiment, own.samples, self.shares.estimate, totals)
+
+    @cached_property
+    def log_efficiency_offsets(self) -> pd.DataFrame:
+        """Batch, feature and natural log efficiency: offsets for the `decontaminated_counts`."""
+        plate = self.plate
+        batches = sorted(set(plate.experiment.batch[plate.sample_ids]))
+        efficiency = self.fit.efficiency(np.array(list(map(plate.batch_code, batches)), int))
+        return feature_offsets(plate.experiment, batches, np.log(efficiency))
 
     def summary(self) -> str:
         """One sentence on what was done."""

@@ -29,6 +29,8 @@ class Shares:
         The long table leaves out the unmeasured taxa that a sample has no reads of.
     too_wide
         No CSV file is written with a column for each taxon.
+    too_many_features
+        Nor with a column for each of the input's features.
     """
 
     samples: pd.Index
@@ -39,6 +41,7 @@ class Shares:
     bands: Bands
     abridged: bool
     too_wide: bool
+    too_many_features: bool
 
     @property
     def notices(self) -> Iterator[str]:
@@ -49,7 +52,7 @@ class Shares:
                 "taxa that a sample has no reads of. Their estimates and lower bounds are 0, and "
                 "their upper bounds are in sample_summary.csv. For every row, give --all-rows."
             )
-        if self.too_wide:
+        if self.too_wide or self.too_many_features:
             yield worded(
                 f"Past {MOST_WIDE_CELLS:,} cells the wide CSV files are left out. The BIOM files "
                 "hold the same; for both, give --all-rows."
@@ -108,7 +111,8 @@ def predict_shares(plate: Plate, fit: Calibration, all_rows: bool) -> Shares:
     estimate.eliminate_zeros()
     observed = samples.table(samples.reads.data / samples.depth[samples.row])
     cells = 0 if all_rows else shape[0] * shape[1]
-    limits = cells > MOST_ROWS, cells > MOST_WIDE_CELLS
+    by_feature = 0 if all_rows else shape[0] * len(plate.experiment.features.ids)
+    limits = cells > MOST_ROWS, cells > MOST_WIDE_CELLS, by_feature > MOST_WIDE_CELLS
     return Shares(plate.sample_ids, plate.taxa, fit.panel, observed, estimate, bands, *limits)
 
 

@@ -1,22 +1,48 @@
-"""The report of `impact`."""
+"""The files and the report of `impact`."""
 
+from pathlib import Path
+
+from biascal.io.results import write_csv, write_large_csv
+from biascal.plate.impact.conclusions import FOUND
 from biascal.plate.impact.workflow import Impact
-from biascal.plots.impact import fold_changes
-from biascal.report.page import Page
 
-_SHOWN = ("measure", "taxon", "raw", "raw_conclusion", "calibrated", "lower", "upper", "holds")
+_SHOWN = ["raw", "raw_p", "raw_conclusion", "calibrated", "lower", "upper", "holds"]
+_MEASURES = {
+    "shannon": "Shannon diversity",
+    "simpson": "Simpson diversity",
+    "bray-curtis": "Bray-Curtis distance",
+    "aitchison": "Aitchison distance",
+}
+
+
+def write_impact(result: Impact, folder: Path, report: bool = True) -> None:
+    """Write every table into an existing folder, and the report unless told not to."""
+    write_csv(result.conclusions, folder / "conclusions.csv")
+    write_large_csv([result.fold_changes], folder / "group_fold_changes.csv")
+    write_csv(result.diversity, folder / "diversity.csv")
+    if report:
+        (folder / "impact.html").write_text(impact_page(result), encoding="utf-8")
 
 
 def impact_page(result: Impact) -> str:
     """Which conclusions survive, then each comparison's figures."""
+    from biascal.plots import impact as plots  # matplotlib takes half a second to load
+    from biascal.report.page import Page
+
     page = Page("What bias does to the conclusions")
-    page.bullets([*result.summary(), *result.notices])
+    page.bullets(result.summary())
+    for notice in result.notices:
+        page.text(notice, "aside")
+    page.text(
+        f"{result.method} The p-values of taxa are false discovery rates. A taxon in fewer than "
+        "three samples or units is untested."
+    )
     if result.calibrated:
         page.text(
             f"A conclusion survives if at least {result.level:.0%} of the plausible efficiencies "
             "lead to it too. It falls if as many do not, and is reversed if they say the opposite. "
             "The model-based bounds cover the calibration's uncertainty; the tests cover the "
-            "variation between samples, taken as independent."
+            "variation between samples."
         )
     else:
         page.text(
@@ -28,18 +54,22 @@ def impact_page(result: Impact) -> str:
     table = result.conclusions
     for (first, second), changes in result.fold_changes.groupby(["first", "second"], sort=False):
         page.heading(f"{second} against {first}")
-        own = table[table["second"] == second].filter((*_SHOWN, "verdict")).drop(columns="taxon")
-        page.table(own)
+        own = table[table["second"] == second].replace({"measure": _MEASURES})
+        page.table(own.filter(["measure", *_SHOWN, "verdict"]))
         page.text("Diversity: the difference of means. Distance: the mean between groups.", "aside")
-        shares = changes[changes["measure"] == "share"]
-        page.figure(fold_changes(shares), "The shares with the clearest raw change.")
-        found = shares[shares["raw_conclusion"] != "no difference"].sort_values("flipping_bias")
-        if len(found):
-            page.heading("Changed shares, the most fragile first (natural logs)", 3)
-            found = found.filter((*_SHOWN[1:], "flipping_bias", "verdict"))
-            page.table(found, 15, "group_fold_changes.csv")
-    page.heading("Dominant taxon")
+        for measure, rows in changes.groupby("measure", sort=False):
+            found = rows[rows["raw_conclusion"].isin(FOUND)]
+            if measure == "share":
+                which = "abundant and most changed of the changed" if len(found) else "abundant"
+                page.figure(plots.fold_changes(rows), f"The most {which} taxa.")
+            if len(found):
+                page.heading(f"Changed {measure}s, the most abundant taxa first (natural logs)", 3)
+                found = plots.by_abundance(found).dropna(axis="columns", how="all")
+                found["taxon"] = [*plots.short_names(found.head(15)), *found["taxon"][15:]]
+                shown = found.filter(["taxon", *_SHOWN, "flipping_bias", "verdict"])
+                page.table(shown, 15, "group_fold_changes.csv")
+    page.heading("Diversity and the dominant taxon")
+    page.figure(plots.diversity(result.diversity), "Each point is a sample, at the common depth.")
     dominant = table[table["measure"] == "dominant"].rename(columns={"first": "group"})
-    shown = ("group", "taxon", "calibrated_taxon", "holds", "verdict")
-    page.table(dominant.filter(shown))
+    page.table(dominant.filter(["group", "taxon", "calibrated_taxon", "holds", "verdict"]))
     return page.html()

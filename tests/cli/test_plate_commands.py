@@ -70,7 +70,7 @@ def test_impact_writes_its_tables_and_page(tmp_path):
     assert main(["impact", "--example", "-o", str(tmp_path)]) == 0
     verdicts = pd.read_csv(tmp_path / "conclusions.csv", index_col="measure").verdict
     assert verdicts["aitchison"] == "survives" and len(verdicts) == 6
-    assert "Dominant taxon" in (tmp_path / "impact.html").read_text(encoding="utf-8")
+    assert "dominant taxon" in (tmp_path / "impact.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
+from biascal import calibrate
 from biascal.experiment import Experiment, Features
 from biascal.io.biom_out import write_biom, write_sparse_biom
 from biascal.io.counts_out import apportion, feature_counts, feature_offsets
@@ -73,3 +74,26 @@ def test_phyloseq_reads_them_too(tmp_path):
         read = pd.read_csv(tmp_path / f"{name}.csv", index_col=0, keep_default_na=False)
         assert list(read.index) == FEATURES and read["Rank1"].iloc[0] == first
         assert (read[SAMPLES].to_numpy().T == VALUES).all()
+
+
+def test_calibrate_writes_counts_by_variant_under_a_rank(tmp_path):
+    reads = [[600, 200, 200, 0], [300, 100, 400, 7], [0, 50, 0, 3]]
+    counts = pd.DataFrame(reads, ["mock", "s", "t"], ["v1", "v2", "v3", "v4"])
+    lineages = [f"k__Bacteria;g__{g}" for g in ("Bacillus", "Bacillus", "Listeria", "Vibrio")]
+    options = {
+        "nominal": pd.DataFrame(0.5, ["mock"], ["Bacillus", "Listeria"]),
+        "taxonomy": pd.DataFrame({"Taxon": lineages}, counts.columns),
+        "rank": "genus",
+    }
+    calibrate(counts, **options).save(tmp_path, report=False)
+    found = pd.read_csv(tmp_path / "calibrated_counts.csv", index_col="sample")
+    assert list(found.sum(axis=1)) == [807, 53] and list(found.loc["t"]) == [0, 50, 0, 3]
+    np.testing.assert_allclose(found.loc["s"], [120, 40, 640, 7], rtol=0.1)
+    own = biom.load_table(tmp_path / "decontaminated_counts.biom")
+    assert (own.matrix_data.toarray().T == reads[1:]).all()
+    assert own.metadata("v2", "observation")["taxonomy"] == ["k__Bacteria", "g__Bacillus"]
+    offsets = pd.read_csv(tmp_path / "log_efficiency_offsets.csv").log_efficiency
+    np.testing.assert_allclose(np.exp(offsets), [2, 2, 0.5, 1], rtol=0.1)
+
+    calibrate(counts.div(counts.sum(axis=1), axis=0), **options).save(tmp_path, report=False)
+    assert not list(tmp_path.glob("*_counts.*"))

@@ -1,11 +1,31 @@
 """`impact`: which conclusions survive."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 from biascal import InputError, impact
+from biascal.cli import main
+
+CASES = Path(__file__).parent / "cases"
+FOUND = ["higher", "lower", "differ"]
+
+
+def findings(result):
+    rows = pd.concat([result.conclusions, result.fold_changes])
+    return rows[rows.raw_conclusion.isin(FOUND)]
+
+
+def study(sizes, fold=1, taxa=30, seed=0):
+    """Counts in which t0 changes in the last group, and a sheet."""
+    rng, group = np.random.default_rng(seed), np.repeat(list("abc")[: len(sizes)], sizes)
+    means = np.geomspace(2000, 0.3, taxa) * rng.lognormal(0, 0.4, (len(group), taxa))
+    means[group == group[-1], 0] *= fold
+    counts = pd.DataFrame(rng.poisson(means)).add_prefix("t").add_prefix("s", axis="index")
+    return counts, pd.DataFrame({"Group": group}, counts.index)
 
 
 @pytest.fixture
@@ -52,8 +72,114 @@ def test_one_group_is_refused(misleading):
 
 
 def test_groups_as_people_type_them(misleading):
+    del misleading["nominal"]
     misleading["samples"].loc["s4", "Group"] = "NA"
     assert "s4" not in set(impact(**misleading).diversity["sample"])
     misleading["samples"].loc["s4", "Group"] = "1.0"
     with pytest.raises(InputError, match="differ only in"):
         impact(**misleading)
+
+
+def test_groups_that_differ_in_depth_alone_give_no_finding():
+    result = impact(CASES / "depth_counts.csv", "Group", samples=CASES / "depth_sheet.csv")
+    assert findings(result).empty and set(result.conclusions.raw_conclusion[:4]) == {
+        "no difference"
+    }
+    assert not (result.fold_changes.query("taxon.str.startswith('Rare')").raw < 0).any()
+
+
+def test_a_group_of_one_is_named_and_untested(tmp_path, capsys):
+    files = [str(CASES / "depth_counts.csv"), "--samples", str(CASES / "single_sheet.csv")]
+    assert main(["impact", *files, "--group", "Group", "-o", str(tmp_path)]) == 0
+    assert "Group 'Single' is untested" in capsys.readouterr().err
+    for name in ("conclusions", "group_fold_changes"):
+        rows = pd.read_csv(tmp_path / f"{name}.csv").query("second == 'Single'")
+        assert {*rows.raw_conclusion, *rows.verdict} == {"untested"} and rows.raw_p.isna().all()
+
+
+def test_repeated_measures_give_no_finding_unless_declared_independent():
+    files = CASES / "repeat-counts.csv", CASES / "repeat-sheet.csv"
+    silent, declared, denied = (
+        impact(files[0], "Group", samples=files[1], unit=unit) for unit in (None, "Subject", "none")
+    )
+    assert findings(silent).empty and findings(declared).empty
+    assert "'Subject'" in silent.notices[0] and not declared.notices + denied.notices
+    assert list(silent.conclusions.raw_conclusion[2:4]) == ["untested"] * 2
+    assert list(denied.conclusions.raw_conclusion[2:4]) == ["differ"] * 2
+
+
+def test_a_finding_that_also_holds_by_the_nested_column_stands():
+    counts, sheet = study([15, 15], fold=4)
+    others = {"Cage": np.arange(30) // 3, "Arm": sheet.Group * 2, "Run": np.arange(30) % 2}
+    result = impact(counts, "Group", samples=sheet.assign(**others, Dose=np.arange(30) // 3 / 7))
+    assert "a value of 'Cage', as" in result.notices[0]
+    assert list(findings(result).query("taxon == 't0'").raw_conclusion) == ["higher"] * 2
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_fourfold_change_is_found_and_measured(relative):
+    counts, sheet = study([30, 30], fold=4)
+    counts = counts.div(counts.sum(axis=1), axis=0) if relative else counts
+    result = impact(counts, "Group", "t1", samples=sheet)
+    ratios = findings(result).query("measure == 'ratio'")
+    assert list(ratios.taxon) == ["t0"]
+    assert np.exp(ratios.raw.item()) == pytest.approx(4, rel=0.3)
+
+
+def test_a_taxon_that_one_group_lacks_is_higher_in_the_other():
+    counts, sheet = study([10, 10])
+    counts["new"] = 50 * (sheet.Group == "b")
+    found = findings(impact(counts, "Group", samples=sheet)).query("taxon == 'new'")
+    assert list(found.raw_conclusion) == ["higher"] * 2 and np.isposinf(found.raw).all()
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+def test_a_confounder_is_adjusted_for(numeric):
+    counts, sheet = study([30, 30])
+    value = np.random.default_rng(1).normal(sheet.Group == "b", 0.6)
+    sheet["Other"] = value = value if numeric else 1 * (value > 0.5)
+    counts["t3"] = (counts["t3"] * 3.0**value).round()
+    assert "t3" in set(findings(impact(counts, "Group", samples=sheet)).taxon)
+    adjusted = impact(counts, "Group", samples=sheet, adjust="Other")
+    assert "t3" not in set(findings(adjusted).taxon)
+    assert ("straight line" if numeric else "2 categories") in adjusted.notices[0]
+
+
+def test_pairs_show_what_the_spread_between_subjects_hides():
+    counts, sheet = study([8, 8], fold=3)
+    counts["t0"] = (counts["t0"] * np.tile(np.geomspace(0.003, 0.3, 8), 2)).round()
+    sheet["Subject"] = np.tile(np.arange(8), 2)
+    apart, paired = (impact(counts, "Group", samples=sheet, unit=u) for u in (None, "Subject"))
+    assert "t0" not in set(findings(apart).taxon) and "t0" in set(findings(paired).taxon)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "notice"),
+    [
+        ([3, 3], {}, "no difference could reach"),
+        ([9, 9], {"unit": "Group"}, "a test needs 3 units"),
+        ([9, 9], {"adjust": "Group"}, "nothing to compare"),
+    ],
+)
+def test_what_cannot_be_tested_is_said_to_be(sizes, options, notice):
+    counts, sheet = study(sizes, fold=50)
+    result = impact(counts, "Group", samples=sheet, **options)
+    assert set(result.fold_changes.verdict) == {"untested"} and notice in result.notices[-1]
+    assert "untested" in result._repr_html_()
+
+
+def test_a_first_group_of_one_and_a_failed_library_do_not_spoil_the_rest():
+    counts, sheet = study([1, 10, 10], fold=4)
+    counts.loc["s5"] = 1
+    result = impact(counts, "Group", samples=sheet)
+    assert {*findings(result)["first"], *findings(result).second} == {"b", "c"}
+    assert "'s5'" in result.notices[1] and result.diversity.shannon_raw.isna().sum() == 1
+
+
+def test_the_order_of_samples_and_taxa_does_not_matter():
+    counts, sheet = study([8, 8], fold=2)
+    plain, turned = (
+        impact(table, "Group", samples=sheet).fold_changes.set_index(["measure", "taxon"])
+        for table in (counts, counts.iloc[::-1, ::-1])
+    )
+    assert_frame_equal(plain, turned.loc[plain.index])

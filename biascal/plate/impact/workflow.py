@@ -1,38 +1,33 @@
 """Which conclusions about groups of samples survive the bias."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Unpack
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
-from biascal.errors import InputError, listing
-from biascal.io.load import Source, sheet_column
-from biascal.io.sheet import check_levels
+from biascal.errors import InputError, worded
+from biascal.io.load import Source
+from biascal.io.saving import Result
 from biascal.models.lognormal.draws import efficiency_draws
-from biascal.options import resolve
-from biascal.parallel import run_tasks, workers
+from biascal.options import documented, only, resolve
+from biascal.parallel import workers
+from biascal.plate.calibrate import calibrate_plate
+from biascal.plate.calibrated import Calibrated
 from biascal.plate.contrasts import default_model
-from biascal.plate.fitting import check_transfer, fit_plate
-from biascal.plate.impact import measures
-from biascal.plate.impact.conclusions import (
-    GLOBAL_MEASURES,
-    Groups,
-    analyse,
-    flipping_biases,
-    judge_conclusions,
-)
-from biascal.plate.options import PlateOptions
-from biascal.plate.reading import Plate, read_plate
+from biascal.plate.impact.conclusions import DRAWS, FOUND, Correction, compare_groups
+from biascal.plate.impact.depth import with_cells
+from biascal.plate.impact.design import read_design
+from biascal.plate.impact.options import ImpactArguments, ImpactOptions
+from biascal.plate.options import CalibrateOptions, PlateOptions
+from biascal.plate.reading import read_plate
+from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
 
-DRAWS = 200
-MOST_GROUPS = 12
 
-
-@dataclass(frozen=True)
-class Impact:
+@dataclass(frozen=True, repr=False, eq=False)
+class Impact(Result):
     """Raw and calibrated analyses. Bounds are model-based, over the efficiencies' uncertainty.
 
     Attributes
@@ -43,143 +38,142 @@ class Impact:
         The same for each taxon's share and ratio, with the bias that would flip the former.
     diversity
         Each sample's diversity and dominant taxon.
+    calibrated
+        Whether there were controls.
+    method
+        A sentence on the depth and the permutations that the tests used.
     """
+
+    command, declaration = "impact", ImpactArguments
+    writer = "biascal.report.impact:write_impact"
+    page = "biascal.report.impact:impact_page"
 
     conclusions: pd.DataFrame
     fold_changes: pd.DataFrame
     diversity: pd.DataFrame
     calibrated: bool
     level: float
+    method: str
     notices: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.summary())
 
     def summary(self) -> list[str]:
         """The verdicts, in a few lines."""
         lines = []
-        for row in self.conclusions.itertuples():
-            if row.measure == "dominant":
-                lines.append(f"{row.taxon} dominates {row.first}: {row.verdict}.")
-            else:
-                claim = f"{row.second} against {row.first}, {row.measure}: {row.raw_conclusion}"
-                lines.append(f"{claim}; {row.verdict}.")
-        found = self.fold_changes[self.fold_changes["raw_conclusion"] != "no difference"]
-        for measure, verdicts in found.groupby("measure", sort=False)["verdict"]:
-            counts = ", ".join(f"{name}: {n}" for name, n in verdicts.value_counts().items())
-            lines.append(f"The raw data show {len(verdicts)} changed {measure}s ({counts}).")
-        return lines
+        for (first, second), changes in self.fold_changes.groupby(["first", "second"], sort=False):
+            pair = f"{second} against {first}"
+            for row in self.conclusions[self.conclusions["second"] == second].itertuples():
+                words = dict.fromkeys([row.raw_conclusion, row.verdict])
+                lines.append(f"{pair}, {row.measure}: {'; '.join(words)}.")
+            for measure, rows in changes.groupby("measure", sort=False):
+                verdicts = rows.loc[rows["raw_conclusion"].isin(FOUND), "verdict"].value_counts()
+                counts = ", ".join(f"{name}: {n:,}" for name, n in verdicts.items())
+                tested = (rows["raw_conclusion"] != "untested").sum()
+                found = f"{verdicts.sum():,} changed of {tested:,} tested" if tested else "untested"
+                lines.append(f"{pair}, {measure}s: {found}{f' ({counts})' if counts else ''}.")
+        dominant = self.conclusions[self.conclusions["measure"] == "dominant"].itertuples()
+        return lines + [f"{row.taxon} dominates {row.first}: {row.verdict}." for row in dominant]
 
 
+@documented(ImpactArguments)
 def impact(
-    counts: Source, group: str, ratio_to: str | None = None, **options: Unpack[PlateOptions]
+    counts: Source, group: str, ratio_to: str | None = None, **options: Unpack[ImpactOptions]
 ) -> Impact:
     """Compare the groups in the sheet's column `group`, raw and calibrated.
 
-    Takes the options of `calibrate`; controls are optional. Ratios are to the taxon `ratio_to`,
-    or else to the geometric mean of all taxa.
+    Libraries are rarefied to one depth, and every test permutes the groups among independent
+    units. With controls, the tests are repeated under draws of the efficiencies.
+
+    Parameters
+    ----------
+    counts
+        Reads or shares: a path, a DataFrame or a `biom.Table`, with samples in rows or columns.
+
+    Returns
+    -------
+    Impact
+        Each conclusion, and whether it survives the bias.
+
+    Raises
+    ------
+    InputError
+        For bad input, or a column that does not give 2 to 12 groups.
+    FitError
+        If the fit to the controls does not converge.
     """
-    options = resolve(PlateOptions, options)
-    given = read_plate(counts, options)
-    labels, names, notices = _groups(given, group)
-    samples = given.controls.samples[given.sample_ids.get_indexer(labels.index)]
-    seen = samples.reads.sum(axis=0) > 0
-    reference = None if ratio_to is None else given.taxon(ratio_to, "--ratio-to")
-    if reference is not None and not seen[reference]:
-        raise InputError(f"--ratio-to: {ratio_to!r} has no reads in these samples. Choose another.")
-    reference = None if reference is None else int(seen[:reference].sum())
-    # Shares have no reads to add half of, so a zero gets half of the smallest share seen.
-    pseudocount = measures.PSEUDOCOUNT * np.maximum(samples.undetected[:, None] / 3, 1)
-    raw = Groups(
-        samples.reads[:, seen].toarray(), pseudocount, labels.map(names.index).to_numpy(), reference
-    )
+    asked = resolve(ImpactArguments, {"group": group, "ratio_to": ratio_to, **options})
+    if asked["group"] is None:
+        raise InputError("impact needs --samples FILE and --group COLUMN.")
+    plate = read_plate(counts, asked)
+    experiment, rng = plate.experiment, plate.rng()
+    # Samples and taxa are sorted, so that what is drawn at random does not depend on their order.
+    sheet = experiment.sheet.loc[plate.sample_ids.sort_values()]
+    design = read_design(sheet, asked["group"], asked["unit"], asked["adjust"])
+    rows = plate.sample_ids.get_indexer(design.samples)
+    columns = np.flatnonzero(plate.controls.samples.reads[rows].sum(axis=0))
+    columns = columns[plate.taxa[columns].argsort()]
+    reads = _part(plate.controls.samples.reads, rows, columns)
+    reference = None
+    if (name := asked["ratio_to"]) is not None:
+        reference = int(pd.Index(columns).get_indexer([plate.taxon(name, "--ratio-to")])[0])
+        if reference < 0:
+            raise InputError(f"--ratio-to: {name!r} has no reads in these samples. Choose another.")
 
-    batches, place = np.unique(samples.batch, return_inverse=True)
-    own, logs = raw, np.zeros((0, len(batches), seen.sum()))
-    if given.saved or len(given.experiment.nominal):
-        check_transfer(given, result := fit_plate(given))
-        fit, notices = default_model(given, result.fit, "impact"), (*notices, *result.notices)
-        draws = efficiency_draws(fit, batches, DRAWS, given.rng())
-        logs = np.concatenate([np.log(fit.efficiency(batches))[None], draws])[..., seen]
-        own = raw._replace(reads=samples.table(fit.own_reads(samples))[:, seen].toarray())
-    else:
-        notices += given.notices
-    level, seed = given.settings.level, int(given.rng().integers(2**32))
-    with workers(options.get("jobs", 1), options.get("scheduler")):
-        work = partial(_analyse_draws, own, place, seed)
-        parts = run_tasks(work, np.array_split(logs, 10), given.rng(), "draws")
-    before, after = analyse(raw, np.zeros(1), seed), [each for part in parts for each in part]
+    correction, notices = None, plate.notices
+    if plate.saved or len(experiment.nominal) or len(plate.blank_ids):
+        shared = resolve(CalibrateOptions, only(PlateOptions, asked))
+        correction, notices = _correction(calibrate_plate(plate, shared, counts), rows, columns)
+    with workers(asked["jobs"], asked["scheduler"]):
+        how = experiment.kind == "relative", reference, correction
+        found = compare_groups(reads, plate.taxa[columns], design, asked["level"], rng, *how)
 
-    taxa, tables = given.taxa[seen], []
-    for number, name in enumerate(names[1:]):
-        table = judge_conclusions(
-            before.findings[number], [a.findings[number] for a in after], level
-        )
-        rows = [(measure, "") for measure in GLOBAL_MEASURES]
-        rows += [(measure, taxon) for measure in ("share", "ratio") for taxon in taxa]
-        table = pd.concat([pd.DataFrame(rows, columns=["measure", "taxon"]), table], axis=1)
-        table.loc[table["measure"] == "share", "flipping_bias"] = flipping_biases(raw, number + 1)
-        tables.append(table.assign(first=names[0], second=name))
-    table = pd.concat(tables, ignore_index=True)
-    table = table[["first", "second", *table.columns[:-2]]]
-    if not after:
-        invariant = table["measure"].isin(["aitchison", "ratio"]) | np.isinf(table["flipping_bias"])
-        table["verdict"] = np.where(invariant, "invariant", "unchecked")
-    per_taxon = table["taxon"] != ""
-    dominant = _dominant(names, taxa, before.dominant, [a.dominant for a in after], level)
-    conclusions = pd.concat([table[~per_taxon].drop(columns="flipping_bias"), dominant])
-    diversity = _diversity(labels, taxa, before.per_sample, [a.per_sample for a in after], level)
+    changes, diversity = found.fold_changes, found.diversity
+    column = plate.taxa.get_indexer(changes["taxon"])
+    if experiment.lineages != list(plate.taxa):
+        changes["lineage"] = np.array(experiment.lineages, object)[column]
+    as_given = np.lexsort([column, np.arange(len(column)) // len(columns)])
     return Impact(
-        conclusions.reset_index(drop=True),
-        table[per_taxon].reset_index(drop=True),
-        diversity,
-        bool(after),
-        level,
-        notices,
+        conclusions=found.conclusions,
+        fold_changes=changes.iloc[as_given].reset_index(drop=True),
+        diversity=diversity.iloc[rows.argsort()].reset_index(drop=True),
+        calibrated=correction is not None,
+        level=asked["level"],
+        method=_method(found.depth, found.methods),
+        notices=tuple(map(worded, (*found.notices, *notices))),
+        arguments={"counts": counts, **asked},
     )
 
 
-def _groups(given: Plate, column: str) -> tuple[pd.Series, list[str], tuple[str, ...]]:
-    labels = sheet_column(given.experiment.sheet, column, "--group")[given.sample_ids]
-    blank = labels.str.fullmatch(r"|NA|N/A|#N/A|NaN|nan")
-    lacking, labels = labels.index[blank], labels[~blank]
-    check_levels(labels, f"--group: column {column!r}")
-    names = sorted(set(labels))
-    if not 2 <= len(names) <= MOST_GROUPS or 2 < len(names) == len(labels):
-        raise InputError(
-            f"--group: column {column!r} must split the samples into 2 to {MOST_GROUPS} groups, "
-            f"and gives {len(names)} for {len(labels)} samples: "
-            f"{listing(names)}. Choose another column."
-        )
-    notice = f"These samples have no group and were left out: {listing(lacking)}."
-    return labels, names, (notice,) if len(lacking) else ()
+def _correction(
+    result: Calibrated, rows: Array, columns: Array
+) -> tuple[Correction, tuple[str, ...]]:
+    """What the controls say of these samples and taxa; and notices."""
+    plate, verdict = result.plate, result.verdict
+    model, samples = default_model(plate, result.fit, "impact"), plate.controls.samples
+    batches, place = np.unique(samples.batch[rows], return_inverse=True)
+    draws = efficiency_draws(model, batches, DRAWS, plate.rng(), columns)
+    logs = np.concatenate([np.log(model.efficiency(batches))[None, :, columns], draws])
+    own = model.own_reads(samples)
+    by_cell = own / samples.reads.data, model.amounts(samples) * reciprocal(own)
+    own_part, factor = (_part(samples.table(each), rows, columns).data for each in by_cell)
+    notices = [each for each in result.notices if each not in set(result.shares.notices)]
+    if verdict == "fail":
+        notices.insert(0, f"The calibration fails its checks. {verdict.reasons[0]}")
+    return Correction(own_part, factor, logs, place), tuple(notices)
 
 
-def _analyse_draws(groups: Groups, place: Array, seed: int, logs: Array, _: object) -> list:
-    return [analyse(groups, draw[place], seed) for draw in logs]
+def _part(table: csr_array, rows: Array, columns: Array) -> csr_array:
+    """Some rows and columns, with the stored cells sorted, and kept even if they are zero."""
+    cells = with_cells(table, np.arange(1, table.nnz + 1))[rows][:, columns].sorted_indices()
+    return with_cells(cells, table.data[cells.data - 1])
 
 
-def _dominant(
-    names: list[str], taxa: pd.Index, raw: Array, draws: list[Array], level: float
-) -> pd.DataFrame:
-    """The taxon with the largest mean share in each group."""
-    table = pd.DataFrame({"first": names, "second": "", "measure": "dominant", "taxon": taxa[raw]})
-    if not draws:
-        return table.assign(verdict="unchecked")
-    holds = np.mean(np.array(draws[1:]) == raw, axis=0)
-    verdict = np.select([holds >= level, holds <= 1 - level], ["survives", "falls"], "uncertain")
-    return table.assign(holds=holds, verdict=verdict, calibrated_taxon=taxa[draws[0]])
-
-
-def _diversity(
-    labels: pd.Series, taxa: pd.Index, raw: Array, draws: list[Array], level: float
-) -> pd.DataFrame:
-    table = pd.DataFrame({"sample": labels.index, "group": labels.to_numpy()})
-    stack = np.array(draws)
-    for row, name in enumerate(("shannon", "simpson")):
-        table[f"{name}_raw"] = raw[row]
-        if draws:
-            ends = np.quantile(stack[1:, row], [(1 - level) / 2, (1 + level) / 2], axis=0)
-            table[[name, f"{name}_lower", f"{name}_upper"]] = np.c_[stack[0, row], ends.T]
-    table["dominant_raw"] = taxa[raw[2].astype(int)]
-    if draws:
-        table["dominant"] = taxa[stack[0, 2].astype(int)]
-        table["dominant_chance"] = np.mean(stack[1:, 2] == stack[0, 2], axis=0)
-    return table
+def _method(depth: float, methods: tuple[str, ...]) -> str:
+    depths = (
+        f"Libraries were rarefied to {depth:,.0f} reads."
+        if np.isfinite(depth)
+        else "The shares show no depth, so all were cut at one detection limit."
+    )
+    return f"{depths} Tests are by {' or '.join(methods)}." if methods else depths
