@@ -6,12 +6,20 @@ import numpy as np
 import pytest
 
 from biascal.book.checks import contaminated, one_control, run_checks
+from biascal.book.checks.removals import run_removals
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
-@pytest.mark.parametrize(("module", "number"), [(one_control, 12), (contaminated, 8)])
+@pytest.mark.parametrize(("module", "number"), [(one_control, 14), (contaminated, 9)])
 def test_checks_pass(module, number, seed):
     assert run_checks(module.LIMITS, np.random.default_rng(seed)).passed.tolist() == [True] * number
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_each_key_step_has_a_check_that_fails_without_it(seed):
+    table = run_removals(seed)
+    assert table.removal[~table.caught].tolist() == []
+    assert table.proof.nunique() == 5
 
 
 def collapsed(bounds):
@@ -32,7 +40,8 @@ def halved(radius):
             one_control,
             "one_control_bounds",
             collapsed,
-            "unseen_in_calibrator unseen_in_target single_taxon noiseless enumerated_coverage",
+            "unseen_in_calibrator unseen_in_target single_taxon noiseless enumerated_coverage "
+            "many_taxa shallow_calibrator",
         ),
         (one_control, "l1_radius", halved, "radius_by_programming radius_relaxation"),
         (one_control, "drift_bound", lambda bound: 1.01 * bound, "drift_is_sharp"),
@@ -42,7 +51,7 @@ def halved(radius):
             contaminated,
             "contaminated_bounds",
             collapsed,
-            "enumerated_coverage noiseless empty_sets simplex_ends",
+            "enumerated_coverage many_taxa noiseless empty_sets simplex_ends",
         ),
         (contaminated, "grouped_folds", lambda folds: np.roll(folds, 1), "folds_and_design"),
         (contaminated.Likelihood, "_pull_back", lambda slope: 1.00001 * slope, "gradients"),

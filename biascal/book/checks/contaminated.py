@@ -1,4 +1,4 @@
-"""Eight checks of the contaminated models and of their validation."""
+"""Checks of the contaminated models and of their validation."""
 
 from itertools import product
 
@@ -17,7 +17,7 @@ from biascal.models.manuscript.likelihood import (
     log_probability,
 )
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
-from biascal.simplex import Array
+from biascal.simplex import Array, closure
 
 _FIRST_BATCH = np.zeros(1, int)
 _EVEN = Parameters(np.array([[1.0, 2, 4]]), np.asarray(0.1), np.full(3, 1 / 3), None)
@@ -76,6 +76,16 @@ def enumerated_coverage(_: Generator) -> float:
     return small_case_failures().max()
 
 
+def many_taxa(rng: Generator) -> float:
+    """With 20 rare taxa, at most 5% of simulated samples have a miss (libraries vary)"""
+    truth = closure(np.r_[1e3, np.ones(20)])
+    known = Parameters(np.ones((1, 21)), np.asarray(0.01), np.full(21, 1 / 21), np.asarray(1e4))
+    (mean,) = expected_shares(known, truth, _FIRST_BATCH)
+    reads = rng.multinomial(10**8, rng.dirichlet(1e4 * mean, 200))
+    lower, upper = contaminated_bounds(known, reads, _FIRST_BATCH, 0.95)
+    return 1 - ((lower <= truth) & (truth <= upper)).all(axis=1).mean()
+
+
 def beta_tails(rng: Generator) -> float:
     """Beta limits leave the allowed tail, and never more"""
     point, total = rng.uniform(0.01, 0.99, 200), 10 ** rng.uniform(0, 5, 200)
@@ -129,6 +139,7 @@ LIMITS: dict[Check, float] = {
     gradients: 4e-7,
     probabilities: 1e-9,
     enumerated_coverage: 0.2,
+    many_taxa: 0.05,
     beta_tails: 1e-7,
     noiseless: 1e-4,
     empty_sets: 0,

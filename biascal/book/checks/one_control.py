@@ -1,4 +1,4 @@
-"""Twelve checks of the one-control construction."""
+"""Checks of the one-control construction."""
 
 from itertools import product
 
@@ -17,7 +17,7 @@ from biascal.simplex import Array, closure, l1_distance, perturb
 
 
 def kl_roots(rng: Generator) -> float:
-    """KL limits match Brent's roots, and never lie inside them"""
+    """The limits of Lemma 1.1 match Brent's root finder, and never lie inside its roots"""
 
     def excess(t: float, k: int, n: int) -> float:
         return n * (rel_entr(k / n, t) + rel_entr(1 - k / n, 1 - t)) - np.log(1000)
@@ -33,7 +33,7 @@ def kl_roots(rng: Generator) -> float:
 
 
 def kl_extremes(_: Generator) -> float:
-    """With no reads, or all of them, KL limits take their closed form"""
+    """With no reads, or all of them, those limits take their closed form"""
     n = np.array([1, 10, 20_000])
     edge = 0.01 ** (1 / n)
     none, every = kl_interval(0, n, 0.01), kl_interval(n, n, 0.01)
@@ -93,6 +93,17 @@ def enumerated_coverage(rng: Generator) -> float:
     return np.max(failures)
 
 
+def many_taxa(rng: Generator) -> float:
+    """With 100 rare taxa, at most 5% of simulated samples have a miss (counting alone)"""
+    # One dominant taxon and an endless calibrator leave the union bound as the only slack.
+    return _missed(closure(np.r_[1e4, np.ones(100)]), 2_000_000, 10**13, rng)
+
+
+def shallow_calibrator(rng: Generator) -> float:
+    """With a calibrator of 300 reads, at most 5% of simulated samples have a miss"""
+    return _missed(np.array([0.5, 0.3, 0.2]), 1_000_000, 300, rng)
+
+
 def radius_by_programming(rng: Generator) -> float:
     """The L1 radius matches a linear programme for each pattern of signs"""
     estimate, lower, upper = _box(5, rng)
@@ -118,6 +129,13 @@ def drift_is_sharp(rng: Generator) -> float:
     return gap((max(worst, attained), drift_bound(np.log(9))))
 
 
+def _missed(truth: Array, depth: int, control_depth: int, rng: Generator) -> float:
+    even = closure(np.ones_like(truth))
+    reads = rng.multinomial(depth, truth, 300), rng.multinomial(control_depth, even, 300)
+    lower, upper = one_control_bounds(*reads, even, 0.95)
+    return 1 - ((lower <= truth) & (truth <= upper)).all(axis=1).mean()
+
+
 def _box(taxa: int, rng: Generator) -> tuple[Array, Array, Array]:
     centre = rng.dirichlet(np.full(taxa, 3))
     lower, upper = centre * rng.uniform(0.3, 1, taxa), centre * rng.uniform(1, 2, taxa)
@@ -134,6 +152,8 @@ LIMITS: dict[Check, float] = {
     single_taxon: 0,
     noiseless: 1e-4,
     enumerated_coverage: 0.5,
+    many_taxa: 0.05,
+    shallow_calibrator: 0.05,
     radius_by_programming: 1e-9,
     radius_relaxation: 1e-12,
     drift_is_sharp: 1e-12,
