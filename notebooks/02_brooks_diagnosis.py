@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Why counting noise is not enough
 #
-# Theorem 1 promises intervals that hold, provided that counting is the only noise. Mixtures of
+# Theorem 1.1 promises intervals that hold, provided that counting is the only noise. Mixtures of
 # known composition let us put that to the test: calibrate each batch with one mixture, and treat
 # the others as unknown. **Do the intervals contain what was put in the tube, and if not, why?**
 
@@ -19,6 +19,8 @@ scheduler = None
 output = None  # a folder for figures and tables; None writes nothing
 
 # %%
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -27,7 +29,12 @@ from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.diagnosis import FAILURE_CLASSES, failure_classes, pair_errors, stray_reads
 from biascal.book.figures.diagnosis import agreement_figure, excess_figure, failure_figure
 from biascal.bounds.radius import l1_radius
-from biascal.models.manuscript.one_control import calibrators, fit_one_control
+from biascal.models.manuscript.one_control import (
+    OneControlFit,
+    calibrators,
+    fit_one_control,
+    one_control_bounds,
+)
 from biascal.options import check_level
 from biascal.plate.scores import score, wilson_interval
 from biascal.simplex import closure, l1_distance
@@ -38,10 +45,10 @@ chapter = Chapter("02", output, jobs, scheduler)
 # %% [markdown]
 # ## The mixtures
 #
-# A mixture's *nominal* composition is its recipe. Nobody measured it again, so agreement with it
-# is the best evidence to hand, though it is not proof of accuracy. A taxon is *present* if the
-# recipe holds it and *absent* otherwise. Reads of absent taxa stay in the table, and all shares
-# are of the reads kept. The calibrator of a batch is its deepest mixture of every taxon.
+# We take each mixture's recipe as its truth. Nobody measured the mixtures again, so agreement with
+# the recipe is the best evidence to hand, though it is not proof of accuracy. Reads of taxa that
+# a recipe lacks stay in the table. In each batch, the mixture of all the taxa that has most reads
+# is the *calibrator*. Every other mixture is a *target*, which we correct as if it were unknown.
 
 # %%
 data = load_mixtures(counts, nominal, samples, batch, example)
@@ -59,18 +66,21 @@ chapter.say(
 published = data.as_published and level == 0.95
 source = "manuscript 2"
 if published:
-    chapter.claim("m2-mixtures", source, "Mixtures", 80, len(data.samples))
-    chapter.claim("m2-plates", source, "Plates", 2, len(data.batches))
-    chapter.claim("m2-taxa", source, "Named taxa", 7, len(data.taxa))
+    counted = partial(chapter.claim, formula=load_mixtures, design=True)
+    counted("m2-mixtures", source, "Mixtures", 80, len(data.samples))
+    counted("m2-plates", source, "Plates", 2, len(data.batches))
+    counted("m2-taxa", source, "Named taxa", 7, len(data.taxa))
     same = data.samples[chosen].isin(["s1-23", "s2-14"]).sum()
-    chapter.claim("m2-calibrators", source, "Calibrators that are s1-23 and s2-14", 2, same)
-    chapter.claim("m2-targets", source, "Targets", 78, len(rows))
+    counted("m2-calibrators", source, "Calibrators that are s1-23 and s2-14", 2, same)
+    counted("m2-targets", source, "Targets", 78, len(rows))
 
 # %% [markdown]
 # ## Does the correction work?
 #
-# The estimate is $\hat p_i\propto r_i\,(Y_i+0.5)/(C_i+0.5)$. The half read keeps it finite; the
-# intervals use the counts as they are.
+# We divide each taxon's reads in the target, $Y_i$, by its reads in the calibrator, $C_i$, and
+# multiply by its share of the calibrator's recipe: $\hat p_i\propto r_i\,(Y_i+0.5)/(C_i+0.5)$. The
+# half read keeps the estimate finite; the intervals use the counts as they are. Figure 2.1 shows
+# the result.
 
 # %%
 prediction = fit_one_control(controls).predict(targets.counts, targets.batch, level)
@@ -83,31 +93,34 @@ panels = {
 chapter.figure(
     agreement_figure(targets.nominal, panels, data.taxa),
     "before-and-after",
-    "Measured against nominal shares, before and after calibration with one mixture a batch. "
-    "Each point is one taxon in one target, and taxa are shifted sideways to keep them apart.",
+    "Measured shares against the recipes, (a) before and (b) after calibration with one mixture a "
+    "batch. Each point is one taxon in one target; taxa are shifted sideways to keep them apart.",
 )
 if published:
-    chapter.claim("m2-l1-before", source, "Median L1 error before correction", "0.637", before)
-    chapter.claim("m2-l1-after", source, "Median L1 error after it", "0.126", result.median_l1)
+    claim = partial(chapter.claim, formula=[OneControlFit, l1_distance])
+    claim("m2-l1-before", source, "Median L1 error before correction", "0.637", before)
+    claim("m2-l1-after", source, "Median L1 error after correction", "0.126", result.median_l1)
 
 # %% [markdown]
 # ## Do the intervals hold?
 #
-# A target is *contained* if the interval of every taxon holds its nominal share. Sorting the
-# misses by where they fall separates two causes. A miss at an absent taxon can only come from
-# reads that should not exist. A miss at a present taxon may have another cause as well.
+# A target is *contained* if the interval of every taxon holds its share of the recipe. Sorting the
+# misses by where they fall separates two causes (Figure 2.2). A miss at an absent taxon can only
+# come from reads that should not exist. A miss at a present taxon may have another cause as well.
 
 # %%
 classes = failure_classes(prediction, targets)
 tally = pd.Series(np.bincount(classes, minlength=4), FAILURE_CLASSES)
 chapter.say(
     "At a level of {level:.0%} the intervals contain **{r.contained} of {r.n}** targets. Their "
-    "mean width is {r.mean_width:.3f}.",
+    "mean width over present taxa is {r.present_width:.3f}.",
     level=level,
     r=result,
 )
 chapter.figure(
-    failure_figure(tally), "failure-classes", "The targets, by how their intervals fail."
+    failure_figure(tally),
+    "failure-classes",
+    "The targets, by whether and how their intervals miss the recipe.",
 )
 
 boxes = zip(prediction.estimate, prediction.lower, prediction.upper, strict=True)
@@ -115,25 +128,24 @@ radii = pd.DataFrame([l1_radius(*box) for box in boxes], data.samples[rows]).add
 errors = l1_distance(prediction.estimate, targets.nominal)
 chapter.keep(radii.assign(l1_error=errors, outcome=np.take(FAILURE_CLASSES, classes)), "targets")
 chapter.say(
-    "Theorem 2's radius rests on the same model. The real L1 error exceeds it in {n} targets.",
+    "The radius of Theorem 1.2 rests on the same model. The real L1 error exceeds it in {n} "
+    "targets.",
     n=(errors > radii.radius_value).sum(),
 )
 if published:
     contained, absent_only, with_strays, without = tally
-    present = with_strays + without
-    chapter.claim("m2-contained", source, "Targets contained", 4, contained)
-    chapter.claim("m2-failures", source, "Targets not contained", 74, result.n - contained)
-    chapter.claim("m2-absent-only", source, "Misses at absent taxa alone", 31, absent_only)
-    chapter.claim("m2-present", source, "Misses at a present taxon", 43, present)
-    chapter.claim("m2-with-strays", source, "Present taxon missed, stray reads", 40, with_strays)
-    chapter.claim("m2-no-strays", source, "Present taxon missed, no stray reads", 3, without)
+    claim = partial(chapter.claim, formula=[one_control_bounds, failure_classes])
+    claim("m2-contained", source, "Targets contained", 4, contained)
+    claim("m2-absent-only", source, "Misses at absent taxa alone", 31, absent_only)
+    claim("m2-with-strays", source, "Present taxon missed, with stray reads", 40, with_strays)
+    claim("m2-no-strays", source, "Present taxon missed, no stray reads", 3, without)
 
 # %% [markdown]
 # ## Stray reads
 #
-# If $p_i=0$ the model gives taxon $i$ no chance of a read. So a single read makes $l^Y_i>0$, then
-# $L_i>0$, and the interval excludes the truth. What matters is whether there are strays, and
-# not how few.
+# The model gives an absent taxon no chance of a read. So a single stray read lifts its lower limit
+# in equation 1.4 above zero, and the interval excludes the truth. What matters is whether there
+# are any stray reads, and not how few they are.
 
 # %%
 strays = stray_reads(targets).sum(axis=1)
@@ -147,23 +159,24 @@ chapter.say(
     n=len(rows),
 )
 if published:
-    chapter.claim("m2-stray-reads", source, "Reads in absent taxa", 1287, strays.sum())
-    chapter.claim("m2-stray-share", source, "Their share of reads, %", "0.098", 100 * share)
-    chapter.claim("m2-stray-samples", source, "Targets with stray reads", 71, touched)
+    claim = partial(chapter.claim, formula=stray_reads)
+    claim("m2-stray-reads", source, "Reads in absent taxa", 1287, strays.sum())
+    claim("m2-stray-share", source, "Their share of reads, %", "0.098", 100 * share)
+    claim("m2-stray-samples", source, "Targets with stray reads", 71, touched)
 
 # %% [markdown]
 # ## Ratios between present taxa
 #
 # The ratio of two present taxa does not depend on the other taxa, so reads that stray into absent
-# ones cannot disturb it. With constant efficiencies,
+# ones cannot disturb it. If the efficiencies are constant, the error
 #
 # $$e_{ij}=\log\frac{Y_i}{Y_j}-\log\frac{p_i}{p_j}
-# -\left(\log\frac{C_i}{C_j}-\log\frac{r_i}{r_j}\right)$$
+# -\left(\log\frac{C_i}{C_j}-\log\frac{r_i}{r_j}\right)\tag{2.1}$$
 #
 # is zero but for counting. By the delta method, $\log Y_i$ has variance near $1/Y_i-1/N$ and
-# covariance near $-1/N$ with $\log Y_j$. The terms in the depth $N$ cancel in the difference,
-# and so the variance of $e_{ij}$ is near $1/Y_i+1/Y_j+1/C_i+1/C_j$. Counting alone would put
-# about 0.3% of pairs beyond three standard errors. A pair with a zero count has no ratio, and is
+# covariance near $-1/N$ with $\log Y_j$. The terms in the depth $N$ cancel in the difference, and
+# so the variance of $e_{ij}$ is near $1/Y_i+1/Y_j+1/C_i+1/C_j$. Counting alone would put about 0.3%
+# of pairs beyond three standard errors (Figure 2.3). A pair with a zero count has no ratio, and is
 # left out.
 
 # %%
@@ -175,8 +188,8 @@ beyond, typical = (table.error.abs() > 3 * table.count_error).mean(), table.erro
 chapter.figure(
     excess_figure(strays / targets.counts.sum(axis=1), pairs),
     "strays-and-ratios",
-    "Two departures from the model. Left: stray reads, which it forbids. Right: errors in log "
-    "ratios; the grey wedge is three standard errors, and crosses lie outside it.",
+    "Two departures from the model. (a) Stray reads, which it forbids. (b) The errors of equation "
+    "2.1. The grey wedge is three standard errors of counting, and crosses lie outside it.",
 )
 if len(table):
     chapter.say(
@@ -188,21 +201,26 @@ if len(table):
         counting=table.count_error.median(),
     )
 if published:
-    chapter.claim("m2-pairs", source, "Pairs of present taxa", 160, len(table))
-    chapter.claim("m2-beyond", source, "Pairs beyond three errors, %", "54.375", 100 * beyond)
-    chapter.claim("m2-pair-error", source, "Median absolute log-ratio error", "0.22977", typical)
+    claim = partial(chapter.claim, formula=pair_errors)
+    claim("m2-pairs", source, "Pairs of present taxa", 160, len(table), design=True)
+    claim("m2-beyond", source, "Pairs beyond three errors, %", "54.375", 100 * beyond)
+    claim("m2-pair-error", source, "Median absolute log-ratio error", "0.22977", typical)
 
 # %% [markdown]
 # ## What this means
 
 # %%
 verdicts = [
-    f"One control a batch takes the median L1 error from {before:.3f} to {result.median_l1:.3f}.",
-    f"Its intervals contain **{result.contained} of {result.n}** targets.",
+    f"Correcting with one mock in each batch takes the median L1 error from {before:.2f} to "
+    f"{result.median_l1:.2f}.",
+    f"The intervals, which allow for counting noise alone, contain **{result.contained} of "
+    f"{result.n}** mixtures.",
     "That is clearly fewer than they promise, so their model is wrong here."
     if wilson_interval(result.contained, result.n)[1] < level
     else "That is consistent with their level.",
-    "A better model must allow for stray reads." if touched else "There are no stray reads.",
+    "A better model must allow for stray reads, of taxa that were never put in."
+    if touched
+    else "There are no stray reads.",
 ]
 if beyond > 0.05:
     verdicts.append("It must also let ratios vary between libraries by more than counting allows.")
@@ -213,3 +231,6 @@ chapter.say(" ".join(verdicts))
 # test. Nor does it name a cause: efficiencies that change between samples, slips in pipetting,
 # misassigned reads and a wrong recipe would all look alike. Finding where stray reads come from
 # takes blanks and dilutions, which this analysis does not use.
+
+# %%
+chapter.claims()

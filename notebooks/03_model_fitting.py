@@ -1,9 +1,9 @@
 # %% [markdown]
 # # A model with contamination and variation
 #
-# Libraries can depart from pure counting in two ways: reads turn up in taxa that are not there,
-# and ratios vary from one library to the next. This chapter gives each a parameter and fits them
-# to all the mixtures. **How large is each effect, and can the fit be trusted?**
+# Libraries can depart from pure counting in two ways: reads turn up in taxa that are not there, and
+# ratios vary from one library to the next. This chapter gives each a parameter and fits them to all
+# the mixtures, as the manuscript does. **How large is each effect, and can the fit be trusted?**
 
 # %% tags=["parameters"]
 counts = None  # your table of reads; None takes the public data
@@ -21,6 +21,7 @@ output = None  # a folder for figures and tables; None writes nothing
 
 # %%
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.figures.fits import efficiency_figure, residual_figure
 from biascal.book.grouped import study_folds
 from biascal.models.manuscript.contaminated import fit_contamination, fit_dm
-from biascal.models.manuscript.likelihood import expected_shares, variance_inflation
+from biascal.models.manuscript.likelihood import Likelihood, expected_shares, variance_inflation
 from biascal.options import check_level, check_sizes
 
 check_level(level)
@@ -44,24 +45,27 @@ chapter.say("{about}", about=data.description)
 # %% [markdown]
 # ## The likelihood
 #
-# Each batch has its own efficiencies $b$. All share a contamination fraction $\eta$, its profile
-# $h$ and a concentration $\kappa$. A mixture with composition $p$ has expected read shares
+# This is the model of equation 1.7, now with its parameters unknown. Each batch has its own
+# efficiencies $b$. All batches share the fraction $\eta$ of reads that are contamination, its
+# composition $h$, and the concentration $\kappa$, which is large when libraries vary little. A
+# mixture with composition $p$ has expected read shares
 #
-# $$\mu=(1-\eta)\rho+\eta h,\qquad \rho_i=\frac{b_ip_i}{\sum_j b_jp_j}.$$
+# $$\mu=(1-\eta)\rho+\eta h,\qquad \rho_i=\frac{b_ip_i}{\sum_j b_jp_j}.\tag{3.1}$$
 #
 # Its reads are multinomial with probabilities $Z\sim\mathrm{Dirichlet}(\kappa\mu)$. Integrating
-# $Z$ out leaves a ratio of two Dirichlet constants, the *Dirichlet-multinomial* (DM):
+# $Z$ out leaves a ratio of two Dirichlet constants, the Dirichlet-multinomial:
 #
 # $$\Pr(Y)=\frac{N!}{\prod_i Y_i!}\;\frac{\Gamma(\kappa)}{\Gamma(N+\kappa)}
-# \prod_i\frac{\Gamma(Y_i+\kappa\mu_i)}{\Gamma(\kappa\mu_i)}.$$
+# \prod_i\frac{\Gamma(Y_i+\kappa\mu_i)}{\Gamma(\kappa\mu_i)}.\tag{3.2}$$
 #
 # Since $Z_i$ has variance $\mu_i(1-\mu_i)/(1+\kappa)$, the law of total variance gives
 #
 # $$\operatorname{Var}Y_i=N\,\mathrm{E}[Z_i(1-Z_i)]+N^2\operatorname{Var}Z_i
-# =N\mu_i(1-\mu_i)\,\frac{N+\kappa}{1+\kappa}.$$
+# =N\mu_i(1-\mu_i)\,\frac{N+\kappa}{1+\kappa}.\tag{3.3}$$
 #
-# The last factor is the inflation over counting. However deep it is, a library is worth no more
-# than $1+\kappa$ independent reads. The *contamination-only* comparator sets $Z=\mu$.
+# The last factor of equation 3.3 is the *inflation* of the variance over that of counting. However
+# deep it is, a library is worth no more than $1+\kappa$ independent reads. The *contamination-only*
+# model, which we fit for comparison, sets $Z=\mu$.
 #
 # ## Finding the maximum
 #
@@ -70,26 +74,43 @@ chapter.say("{about}", about=data.description)
 # 8, and keep $\kappa$ between 1 and $10^7$.
 #
 # With $\psi$ the digamma function, a sample's log-likelihood has slope
-# $g_i=\kappa\,[\psi(Y_i+\kappa\mu_i)-\psi(\kappa\mu_i)]$ in $\mu_i$; for the comparator,
+# $g_i=\kappa\,[\psi(Y_i+\kappa\mu_i)-\psi(\kappa\mu_i)]$ in $\mu_i$; with contamination only,
 # $g_i=Y_i/\mu_i$. As $\partial\rho_j/\partial\log b_i=\rho_j(\delta_{ij}-\rho_i)$, the slope in
 # $\log b_i$ is $(1-\eta)\,\rho_i\,(g_i-\sum_j\rho_jg_j)$, and the slopes for $\eta$ and $h$ follow
-# in the same way. L-BFGS-B climbs from two starts, one read off the data and one with no bias,
-# and Newton steps finish the better climb.
+# in the same way. A quasi-Newton search (L-BFGS-B) climbs from two starts, one read off the data
+# and one with no bias, and Newton steps finish the better climb. Table 3.1 has the result.
 
 # %%
 FITTERS = {"contamination": fit_contamination, "dm": fit_dm}
-FIGURES = ["log_likelihood", "fraction", "concentration", "converged", "at_bound", "rank"]
+SHOWN = {
+    "fraction": "Contamination",
+    "concentration": "",
+    "converged": "",
+    "at_bound": "At a bound",
+    "rank": "",
+}
+PERCENT = {"fraction": ".3%"}
 fits = {name: fit(controls) for name, fit in FITTERS.items()}
 dm = fits["dm"]
-table = pd.DataFrame([asdict(fit) for fit in fits.values()], pd.Index(list(fits), name="model"))
-chapter.table(table[FIGURES], "fits", "Both models, fitted to every mixture.")
+table = pd.DataFrame([asdict(fit) for fit in fits.values()], pd.Index(list(fits), name="method"))
+chapter.table(
+    table[["log_likelihood", *SHOWN]],
+    "fits",
+    "Both models, fitted to every mixture. A higher log-likelihood is a better fit.",
+    columns={"log_likelihood": ""} | SHOWN,
+    formats=PERCENT,
+)
 chapter.say(
-    "The DM's one extra parameter changes the log-likelihood by {gain:+z,.0f}.",
+    "The one parameter for variation between libraries changes the log-likelihood by "
+    "{gain:+z,.0f}.",
     gain=dm.log_likelihood - fits["contamination"].log_likelihood,
 )
 
 # %% [markdown]
 # ## Efficiencies
+#
+# Figure 3.1 shows the bias itself. A taxon with an efficiency of 2 gives twice as many reads, for
+# its amount, as the typical taxon of these mixtures.
 
 # %%
 lower, upper = dm.efficiency_interval(level)
@@ -99,14 +120,14 @@ chapter.keep(pd.DataFrame({name: part.ravel() for name, part in columns.items()}
 chapter.figure(
     efficiency_figure(dm.efficiency, lower, upper, data.taxa, data.batches),
     "efficiencies",
-    f"Efficiencies under the DM, with {level:.0%} intervals. These are model-based (Wald) "
-    "intervals, each for one taxon in one batch.",
+    f"Efficiencies under the Dirichlet-multinomial, with {level:.0%} intervals. These are "
+    "model-based (Wald) intervals, each for one taxon in one batch.",
 )
 overall = pd.Series(np.exp(np.log(dm.efficiency).mean(axis=0)), data.taxa)
 chapter.say(
     "In equal amounts, {best} yields {ratio:,.1f} times the reads of {worst}.",
-    best=overall.idxmax(),
-    worst=overall.idxmin(),
+    best=overall.idxmax().replace("_", " "),
+    worst=overall.idxmin().replace("_", " "),
     ratio=overall.max() / overall.min(),
 )
 if len(data.batches) > 1:
@@ -116,18 +137,17 @@ if len(data.batches) > 1:
 # %% [markdown]
 # ## Is the noise the right size?
 #
-# Divide each count's departure from $N\mu_i$ by its standard deviation under the model. If the
-# model is right, few of these residuals lie beyond three.
+# We divide each count's departure from $N\mu_i$ by its standard deviation under the model. If the
+# model is right, few of these residuals lie beyond three (Figure 3.2).
 
 # %%
 present = controls.nominal > 0
 depths, panels = controls.counts.sum(axis=1, keepdims=True), {}
-for title, fit in {"Contamination only": fits["contamination"], "DM": dm}.items():
+for name, fit in fits.items():
     mean = expected_shares(fit.parameters, controls.nominal, controls.batch)
     inflation = variance_inflation(depths, fit.concentration) if fit.concentration else 1
     residuals = (controls.counts - depths * mean) / np.sqrt(depths * mean * (1 - mean) * inflation)
-    beyond = (np.abs(residuals[present]) > 3).mean()
-    panels[f"{title}: {beyond:.0%} beyond three"] = mean[present], residuals[present]
+    panels[name] = mean[present], residuals[present]
 chapter.figure(
     residual_figure(panels),
     "residuals",
@@ -137,11 +157,11 @@ chapter.figure(
 # %% [markdown]
 # ## Does the fit survive losing part of the data?
 #
-# The next chapter trains on each of several folds in turn, so we examine those fits here. Four
-# things could go wrong: the search may not converge, it may stop at a bound, the two starts may
-# end apart, or the design may fail to tell contamination from efficiency. For the last we take the
-# Jacobian of all the expected shares at the first start. With $B$ batches it should have rank
-# $(B+1)(q-1)+1$.
+# Chapter 4 holds out each of several folds in turn and fits the rest, so we examine those fits here
+# (Table 3.2). Four things could go wrong: the search may not converge, it may stop at a bound, the
+# two starts may end apart, or the design may fail to tell contamination from efficiency. For the
+# last we take the Jacobian of all the expected shares at the first start. With $B$ batches it
+# should have rank $(B+1)(q-1)+1$.
 
 # %%
 folds = study_folds(controls, n_folds)
@@ -151,11 +171,15 @@ by_fold = {
     for fold in range(folds.max() + 1)
 }
 primary = pd.DataFrame(
-    by_fold.values(), pd.MultiIndex.from_tuples(by_fold, names=["model", "fold"])
+    by_fold.values(), pd.MultiIndex.from_tuples(by_fold, names=["method", "fold"])
 )
 primary["starts_agree"] = primary.start_gap < 1e-3
 chapter.table(
-    primary[[*FIGURES[1:], "starts_agree"]], "fold-fits", "The fits to each training set."
+    primary[[*SHOWN, "starts_agree"]],
+    "fold-fits",
+    "The fits to the mixtures that are left when each fold is held out.",
+    formats=PERCENT,
+    columns=SHOWN | {"starts_agree": ""},
 )
 sound = primary.converged & ~primary.at_bound & primary.starts_agree
 sound &= primary["rank"] == primary.full_rank
@@ -171,39 +195,22 @@ if not sound.all():
         "none in some taxon, or no extra variation. If the rank falls short, the fit is one of "
         "many; mixtures that lack some of the taxa would settle it."
     )
-
-# %%
 if published:
-    source = "manuscript 3"
-    chapter.claim("m3-rank", source, "Lowest Jacobian rank of a fold", 19, primary["rank"].min())
-    chapter.claim("m3-at-bound", source, "Primary fits at a bound", 0, primary.at_bound.sum())
-    converged = primary.converged.sum()
-    chapter.claim("m6-primary", "manuscript 6", "Primary fits converged", 10, converged)
-
-    eta, kappa = 100 * primary.fraction["dm"], primary.concentration["dm"].astype(float)
-    inflation = variance_inflation(20_000, kappa)
-    for name, claim, figure, computed, tolerance in [
-        ("eta-lowest", "Lowest contamination of a fold, %", "0.301", eta.min(), 0.045),
-        ("eta-highest", "Highest contamination of a fold, %", "0.334", eta.max(), 0.038),
-        ("kappa-lowest", "Lowest concentration of a fold", "299.8", kappa.min(), 48),
-        ("kappa-highest", "Highest concentration of a fold", "374.1", kappa.max(), 72),
-        ("inflation-lowest", "Lowest inflation at 20,000 reads", 54, inflation.min(), 9),
-        ("inflation-highest", "Highest inflation at 20,000 reads", 67, inflation.max(), 11),
-    ]:
-        reason = "Other folds; the range over the 21 splits of chapter 4."
-        chapter.claim(
-            f"m5-{name}", "manuscript 5", claim, figure, computed, "fold", tolerance, reason
-        )
+    source, claim = "manuscript 3", partial(chapter.claim, formula=[fit_dm, Likelihood])
+    claim("m3-rank", source, "Lowest Jacobian rank of a fold", 19, primary["rank"].min())
+    claim("m3-at-bound", source, "Fits at a bound", 0, primary.at_bound.sum())
+    claim("m6-primary", "manuscript 6", "Fits that converged", 10, primary.converged.sum())
 
 # %% [markdown]
-# ## What this means, and what it does not
+# ## What this means
 
 # %%
-doubt = " No mixture lacks a taxon, so contamination is barely identified: do not rely on it."
+caveat = " No mixture lacks a taxon, so contamination is barely identified: do not rely on it."
 chapter.say(
-    "The Dirichlet-multinomial puts contamination at **{dm.fraction:.2%}** of reads. At the median "
-    "depth, its variance is **{inflation:.1f} times** that of counting."
-    + doubt
+    "The manuscript's model, the Dirichlet-multinomial, finds that **{dm.fraction:.2%}** of reads "
+    "are contamination. At the median depth, it finds that libraries of one mixture would vary "
+    "**{inflation:.0f} times** as much (in variance) as counting alone would make them."
+    + caveat
     * bool(present.all()),
     dm=dm,
     inflation=variance_inflation(np.median(depths), dm.concentration),
@@ -219,3 +226,6 @@ chapter.say(
 # everything that moves read shares, and cannot be read as biological variation. One profile and
 # one concentration may be too few, and a better fit to the training data says nothing yet about
 # mixtures that the model has not seen.
+
+# %%
+chapter.claims()

@@ -23,6 +23,7 @@ output = None  # a folder for figures and tables; None writes nothing
 
 # %%
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,10 @@ from biascal.book import grouped
 from biascal.book.chapter import Chapter
 from biascal.book.datasets.mixtures import load_mixtures
 from biascal.book.figures.held_out import intervals_figure, trade_off_figure
+from biascal.book.words import METHODS, heading
+from biascal.models.manuscript.contaminated import contaminated_bounds
+from biascal.models.manuscript.envelope import draw_refits
+from biascal.models.manuscript.one_control import one_control_bounds
 from biascal.options import check_level, check_sizes
 from biascal.plate.scores import contained, covered, score
 
@@ -64,39 +69,59 @@ chapter.say(
     always=(folds < 0).sum(),
 )
 if published:
-    source, training = "manuscript 3", len(folds) - sizes
-    chapter.claim("m3-held-fewest", source, "Smallest held-out set", 15, sizes.min())
-    chapter.claim("m3-held-most", source, "Largest held-out set", 16, sizes.max())
-    chapter.claim("m3-train-fewest", source, "Smallest training set", 64, training.min())
-    chapter.claim("m3-train-most", source, "Largest training set", 65, training.max())
+    source = "manuscript 3"
+    counted = partial(chapter.claim, formula=grouped.study_folds, design=True)
+    counted("m3-held-fewest", source, "Smallest held-out set", 15, sizes.min())
+    counted("m3-held-most", source, "Largest held-out set", 16, sizes.max())
 
 # %% [markdown]
 # ## Four methods
 #
-# | method | trains on | its intervals are |
-# | :-- | :-- | :-- |
-# | `one-control` | one calibrator a batch | proved if counting is the only noise (Theorem 1) |
-# | `contamination` | the other folds | model-based: the multinomial comparator, as fitted |
-# | `dm` | the other folds | model-based: Theorem 4, with fitted parameters |
-# | `dm-envelope` | the other folds | a sensitivity envelope, with no proved level |
+# Table 4.1 lists the manuscript's four methods. The fitted ones estimate a composition by taking
+# off the background and dividing by the efficiencies,
 #
-# The fitted models estimate $\hat p_i\propto\max(0,\,Y_i/N-\eta h_i)/b_i$. Each is given a
-# mixture's reads and batch, and is not told which taxa it holds.
+# $$\hat p_i\propto\max(0,\,Y_i/N-\eta h_i)/b_i.\tag{4.1}$$
 #
-# The envelope asks how much the answer depends on the luck of the training data. From the fitted
-# DM we draw a new training table, with the same recipes and depths, fit every parameter again,
-# and repeat. For each taxon we keep the lowest lower limit and the highest upper limit of all the
-# fits, the original among them. So the envelope always encloses the `dm` interval, and it can
-# only widen as refits are added: that is why it has no confidence level of its own.
+# Each method is given a mixture's reads and batch, and is not told which taxa it holds.
+
+# %%
+chapter.table(
+    """
+    | Method | Learns from | Its intervals are |
+    | :-- | :-- | :-- |
+    | One control | one calibrator a batch | proved if counting is the only noise (Theorem 1.1) |
+    | Contamination only | the other folds | model-based: Theorem 1.4 without its second step |
+    | Dirichlet-multinomial | the other folds | model-based: Theorem 1.4, with fitted parameters |
+    | Bootstrap envelope | the other folds | a sensitivity envelope, with no level |
+    """,
+    caption="The manuscript's methods, and what each can promise.",
+)
+
+# %% [markdown]
+# The bootstrap envelope asks how much the answer depends on the luck of the training data. From
+# the fitted Dirichlet-multinomial we draw a new training table, with the same recipes and depths,
+# fit every parameter again, and repeat. For each taxon we keep the lowest lower limit and the
+# highest upper limit of all the fits, the original among them. So the envelope always encloses the
+# Dirichlet-multinomial's interval, and it can only widen as refits are added. That is why it has
+# no level of its own.
+#
+# Table 4.2 scores the four methods, and Figure 4.1 shows their intervals. The manuscript averages
+# widths over all taxa. An absent taxon has a very narrow interval, so that average mostly reflects
+# how many taxa are absent. We give it only for comparison, beside the width over present taxa.
 
 # %%
 result = grouped.validate_grouped(controls, folds, refits, level, rng)
 truth, scores = controls.nominal[result.held], result.scores
 chapter.table(
-    scores.drop(columns="mean_l1"),
+    scores,
     "scores",
-    "Held-out results. An empty set counts as a miss and has no width. The log-likelihood is that "
-    "of the held-out reads at their nominal compositions, constants included.",
+    "Held-out results. A set is empty if the model can explain the reads by no composition at all; "
+    "that counts as a miss and has no width. The log-likelihood is that of the held-out reads at "
+    f"their recipes. Over these mixtures, {(truth == 0).mean():.0%} of the taxa are absent.",
+    columns=dict.fromkeys(
+        ["n", "contained", "empty", "present_width", "mean_width", "median_l1", "mean_l1"], ""
+    )
+    | {"log_likelihood": ""},
 )
 chapter.figure(
     intervals_figure(result.predictions, truth),
@@ -104,9 +129,15 @@ chapter.figure(
     "Held-out intervals for the taxa that are present. A sample is contained only if the "
     "intervals of its absent taxa, which are not drawn, reach zero as well.",
 )
+if published:
+    for name, bounds in {"one-control": one_control_bounds, "dm": contaminated_bounds}.items():
+        row, text = scores.loc[name], f"{METHODS[name]} on Brooks' mixtures: "
+        headline = partial(chapter.headline, formula=[bounds, score])
+        headline(f"manuscript-{name}-width", text + "width, present taxa", row.present_width, 3)
+    headline("manuscript-dm-contained", text + "contained, of 78", row.contained)
 
 # %% [markdown]
-# With an output folder, we keep every prediction, every fit and every redrawn table.
+# Every prediction, every fit and every redrawn table is saved with the study's tables.
 
 # %%
 predictions = pd.concat(
@@ -133,7 +164,7 @@ chapter.say("{converged} of {n} refits converged.", converged=converged, n=refit
 # ## What containment costs
 #
 # Raising the level buys containment with width. If a method's model is wrong, the exchange is a
-# poor one at every level.
+# poor one at every level (Figure 4.2).
 
 # %%
 curve = []
@@ -159,7 +190,12 @@ chapter.figure(
 envelope = predictions.loc["dm-envelope"]
 misses = envelope[~envelope.covered].drop(columns="covered")
 if len(misses):
-    chapter.table(misses, caption="Nominal shares that lie outside the envelope.", digits=2)
+    chapter.table(
+        misses.rename(index=lambda name: name.replace("_", " "), level="taxon"),
+        caption="The shares of held-out recipes that lie outside the bootstrap envelope.",
+        digits=2,
+        columns={"nominal": "Recipe", "estimate": "", "lower": "", "upper": ""},
+    )
 else:
     chapter.say("The envelope contains every held-out mixture.")
 
@@ -167,17 +203,35 @@ else:
 # ## How much do the folds matter?
 #
 # Our rule for ties between groups is arbitrary. Breaking ties at random gives other splits that
-# are just as valid, and the range of a figure over them shows how many of its digits mean
+# are just as valid, and the range of a result over them shows how many of its digits mean
 # anything. No split is ever picked for its results.
 
 
 # %%
+NAMES = {
+    "lowest_fraction": "Lowest contamination of a fold, %",
+    "highest_fraction": "Highest contamination of a fold, %",
+    "lowest_concentration": "Lowest concentration of a fold",
+    "highest_concentration": "Highest concentration of a fold",
+    "s1-12 estimate": "Atopobium in mixture s1-12, estimate",
+    "s1-12 lower": "Atopobium in mixture s1-12, lower limit",
+    "s1-12 upper": "Atopobium in mixture s1-12, upper limit",
+    "s1-12 missed": "Misses of mixture s1-12",
+}
+
+
+def in_words(name):
+    return NAMES.get(name) or heading(name)
+
+
 def figures(validation):
     values = validation.figures()
     if published:  # the manuscript discusses one mixture by name
         row, taxon = data.samples[validation.held].get_loc("s1-12"), "Atopobium_vaginae"
         for name, part in asdict(validation.predictions["dm-envelope"]).items():
             values["dm-envelope", f"s1-12 {name}"] = part[row, data.taxa.get_loc(taxon)]
+        inside = contained(validation.predictions["dm-envelope"], truth)[row]
+        values["dm-envelope", "s1-12 missed"] = float(not inside)
     return values
 
 
@@ -191,55 +245,55 @@ else:
         {"ours": ours, "lowest": spread.min(axis=1), "highest": spread.max(axis=1)}
     )
     chapter.table(
-        table, "splits", f"Each figure's range over {splits + 1} splits, ours among them.", 30
+        table.rename(index=in_words, level="figure").rename_axis(["method", "result"]),
+        "splits",
+        f"The range of each result over {splits + 1} valid splits, ours among them.",
+        rows=30,
     )
 
 # %%
 if published:
     chapter.say(
-        "### Beside the manuscript\n\nThe one-control figures need no folds, and must match to the "
-        "digits printed. The manuscript's folds are not published, so each other figure is allowed "
-        "the range that it takes over 21 splits at the default seed."
+        "The manuscript does not say which split it used. So apart from the one-control results, "
+        "which need no folds, we cannot match its digits. We can only ask whether each of its "
+        "numbers lies within the range that 21 splits give, and the table of claims says no more "
+        "than that. It is a weak test where the range is wide: the manuscript finds 33 empty sets, "
+        "and our own split {empty:.0f}.",
+        empty=ours["contamination", "empty"],
     )
     source, one = "manuscript 5", scores.loc["one-control"]
-    chapter.claim("m5-one-contained", source, "One control: contained", 4, one.contained)
-    chapter.claim("m5-one-width", source, "One control: mean width", "0.056", one.mean_width)
-    chapter.claim("m5-one-l1", source, "One control: median L1 error", "0.126", one.median_l1)
-    chapter.claim("m5-one-empty", source, "One control: empty sets", 0, one["empty"])
-    chapter.claim("m6-refits", "manuscript 6", "Bootstrap refits converged", 500, converged)
+    claim = partial(chapter.claim, formula=[one_control_bounds, score])
+    claim("m5-one-width", source, "One control: width, all taxa", "0.056", one.mean_width)
+    claim = partial(chapter.claim, formula=[contaminated_bounds, draw_refits, score])
+    claim("m6-refits", "manuscript 6", "Bootstrap refits that converged", 500, converged)
 
-    ours["contamination", "nonempty"] = len(truth) - ours["contamination", "empty"]
-    ours["dm-envelope", "s1-12 rival"] = envelope.estimate["s1-12", "Prevotella_bivia"]
-    titles = {"contamination": "Contamination only", "dm": "DM", "dm-envelope": "Envelope"}
-    for method, name, claim, figure, tolerance in [
-        ("contamination", "contained", "contained", 11, 4),
-        ("contamination", "mean_width", "mean width", "0.022", 0.002),
-        ("contamination", "median_l1", "median L1 error", "0.080", 0.02),
-        ("contamination", "empty", "empty sets", 33, 9),
-        ("contamination", "nonempty", "sets that are not empty", 45, 9),
-        ("contamination", "log_likelihood", "held-out log-likelihood", "-9704.1", 1800),
-        ("dm", "contained", "contained", 74, 3),
-        ("dm", "mean_width", "mean width", "0.163", 0.003),
-        ("dm", "median_l1", "median L1 error", "0.077", 0.021),
-        ("dm", "empty", "empty sets", 0, 0),
-        ("dm", "log_likelihood", "held-out log-likelihood", "-1543.6", 36),
-        ("dm-envelope", "contained", "contained", 77, 3),
-        ("dm-envelope", "mean_width", "mean width", "0.189", 0.004),
-        ("dm-envelope", "median_l1", "median L1 error", "0.077", 0.021),
-        ("dm-envelope", "empty", "empty sets", 0, 0),
-        ("dm-envelope", "s1-12 estimate", "Atopobium in s1-12, estimate", "0.291", 0.041),
-        ("dm-envelope", "s1-12 rival", "Prevotella in s1-12, estimate", "0.709", 0.041),
-        ("dm-envelope", "s1-12 lower", "Atopobium in s1-12, lower limit", "0.106", 0.035),
-        ("dm-envelope", "s1-12 upper", "Atopobium in s1-12, upper limit", "0.469", 0.052),
+    # The ranges are those of a full run at the default seed, so that a quick run can use them.
+    reason = "The manuscript's folds are unknown. Brackets hold the range over 21 valid splits."
+    for method, name, figure, spread in [
+        ("contamination", "contained", 11, (8, 12)),
+        ("contamination", "empty", 33, (33, 42)),
+        ("contamination", "mean_width", "0.022", (0.0216, 0.0234)),
+        ("contamination", "median_l1", "0.080", (0.0748, 0.0939)),
+        ("contamination", "log_likelihood", "-9704.1", (-11411, -9637)),
+        ("dm", "contained", 74, (72, 75)),
+        ("dm", "empty", 0, (0, 0)),
+        ("dm", "mean_width", "0.163", (0.161, 0.164)),
+        ("dm", "median_l1", "0.077", (0.0697, 0.0903)),
+        ("dm", "log_likelihood", "-1543.6", (-1574, -1538)),
+        ("dm", "lowest_fraction", "0.301", (0.260, 0.304)),
+        ("dm", "highest_fraction", "0.334", (0.329, 0.367)),
+        ("dm", "lowest_concentration", "299.8", (276, 324)),
+        ("dm", "highest_concentration", "374.1", (367, 439)),
+        ("dm-envelope", "contained", 77, (74, 77)),
+        ("dm-envelope", "mean_width", "0.189", (0.186, 0.190)),
+        ("dm-envelope", "s1-12 estimate", "0.291", (0.271, 0.312)),
+        ("dm-envelope", "s1-12 lower", "0.106", (0.0917, 0.127)),
+        ("dm-envelope", "s1-12 upper", "0.469", (0.447, 0.499)),
+        ("dm-envelope", "s1-12 missed", 1, (1, 1)),
     ]:
         key = f"m5-{method}-{name}".replace("_", "-").replace(" ", "-")
-        claim, reason = f"{titles[method]}: {claim}", "Other folds; the range over 21 splits."
-        chapter.claim(key, source, claim, figure, ours[method, name], "fold", tolerance, reason)
-    missed = ~contained(result.predictions["dm-envelope"], truth)
-    named = (data.samples[result.held][missed] == "s1-12").sum()
-    chapter.claim(
-        "m5-s1-12-missed", source, "Envelope: misses of s1-12", 1, named, "fold", 0, reason
-    )
+        text, value = f"{METHODS[method]}. {in_words(name)}", ours[method, name]
+        claim(key, source, text, figure, value, "fold", reason=reason, spread=spread)
 
 # %% [markdown]
 # ## What this means
@@ -247,12 +301,13 @@ if published:
 # %%
 one, plain, dm, wide = scores.rename(columns={"empty": "rejected"}).itertuples()
 chapter.say(
-    "Of {dm.n} held-out mixtures, one control contains {one.contained}. Allowing for contamination "
-    "alone contains {plain.contained}, and finds {plain.rejected} whose reads no composition "
-    "could explain, were that model right. Allowing for variation as well contains "
-    "**{dm.contained}**, at a mean width of **{dm.mean_width:.3f}** against {one.mean_width:.3f}. "
-    "The envelope contains {wide.contained}, at {wide.mean_width:.3f}. A width of 0.1 is ten "
-    "percentage points of abundance.",
+    "Of {dm.n} mixtures that the fit had not seen, intervals from one mock contain "
+    "{one.contained}, and allowing for contamination makes that {plain.contained}. Allowing as "
+    "well for variation between libraries makes it **{dm.contained}**. The price is width: for a "
+    "taxon that is present, the average interval spans **{dm.present_width:.0%}** of the whole "
+    "community, against {one.present_width:.0%} with one mock. Widening the intervals further, for "
+    "the uncertainty of the fit itself, contains {wide.contained} at a width of "
+    "{wide.present_width:.0%}.",
     one=one,
     plain=plain,
     dm=dm,
@@ -264,7 +319,10 @@ chapter.say(
 # experiments: the folds share training data and the mixtures share stocks, so neither the counts
 # nor the summed log-likelihoods make a significance test. The fitted models also train on many
 # more mixtures than the one-control method does, so not all of the difference is owed to the
-# likelihood. The manuscript chose its model after looking at its data, which makes a validation
-# on those data exploratory. Nothing here speaks to other sample types, other laboratories, taxa
+# likelihood. The manuscript chose its model after looking at its own data, so on those data
+# any validation is exploratory. Nothing here speaks to other sample types, other laboratories, taxa
 # outside the mixtures or absolute abundance. And an interval that holds may still be too wide to
 # be of use.
+
+# %%
+chapter.claims()

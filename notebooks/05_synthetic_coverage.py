@@ -23,6 +23,8 @@ scheduler = None
 output = None  # a folder for figures and tables; None writes nothing
 
 # %%
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -32,7 +34,9 @@ from biascal.book.figures.coverage import coverage_figure
 from biascal.book.grouped import study_folds
 from biascal.book.simulation.coverage import equal_mixtures, known_coverage, refit_coverage
 from biascal.book.simulation.scenarios import scenario_coverage
-from biascal.models.manuscript.contaminated import fit_dm
+from biascal.book.words import METHODS
+from biascal.models.manuscript.contaminated import contaminated_bounds, fit_dm
+from biascal.models.manuscript.one_control import one_control_bounds
 from biascal.options import check_level, check_sizes
 from biascal.plate.scores import wilson_interval
 
@@ -48,13 +52,14 @@ chapter.say("{about}", about=data.description)
 # %% [markdown]
 # ## A generator, and how to read a simulated rate
 #
-# To get realistic numbers we fit the Dirichlet-multinomial (DM) to the first fold's training set,
-# and draw targets from its first batch. From here on that fit is the truth. It is a device for
+# To get realistic numbers we fit the Dirichlet-multinomial to the first training set of chapter
+# 4, and draw targets from its first batch. From here on that fit is the truth. It is a device for
 # testing, and makes no claim about biology.
 #
-# Draws are independent, so the number $k$ of $n$ that are covered is binomial. The *Wilson limits*
-# are the rates $c$ with $\left|k/n-c\right|\le z\sqrt{c(1-c)/n}$, for $z=1.96$. Squaring gives a
-# quadratic in $c$. For $k=n$ its lower root is $n/(n+z^2)$, so even a perfect record leaves doubt.
+# Draws are independent, so the number $k$ of $n$ that are contained is binomial, and the *coverage*
+# $k/n$ has an error of its own. Its *Wilson limits* are the rates $c$ with
+# $\left|k/n-c\right|\le z\sqrt{c(1-c)/n}$, for $z=1.96$. Squaring gives a quadratic in $c$. For
+# $k=n$ its lower root is $n/(n+z^2)$, so even a perfect record leaves doubt.
 
 # %%
 training = data.controls[study_folds(data.controls, n_folds) != 0]
@@ -62,7 +67,7 @@ generator = fit_dm(training)
 compositions = equal_mixtures(len(data.taxa))
 chapter.say(
     "The generator has {fit.fraction:.2%} contamination and a concentration of "
-    "{fit.concentration:.3g}. The targets hold {kinds}, taken in alphabetical order.",
+    "{fit.concentration:.3g}. The targets hold {kinds}, with taxa taken in alphabetical order.",
     fit=generator,
     kinds=", ".join(compositions),
 )
@@ -70,54 +75,61 @@ chapter.say(
 
 def show(table, name, caption):
     chapter.keep(table, name)
-    percent = (100 * table[["coverage", "lower", "upper"]]).round(2).add_suffix(", %")
+    rates = ["coverage", "lower", "upper"]
     chapter.table(
-        table[["n", "empty", "mean_width"]].round(3).join(percent), None, caption, digits=4
+        table.rename(index={"dm": METHODS["dm"], "multinomial": METHODS["contamination"]}),
+        caption=caption,
+        columns=dict.fromkeys(["n", *rates, "empty", "present_width"], ""),
+        formats=dict.fromkeys(rates, ".2%") | {"present_width": ".3f"},
     )
 
 
-def claim_rate(key, claim, figure, row):
+claim = partial(chapter.claim, formula=contaminated_bounds)
+
+
+def claim_rate(key, text, figure, row):
     rate = (float(figure) / 100 * row.n + 2) / (row.n + 4)  # keeps an error at 0% and 100%
     tolerance = round(400 * np.sqrt(2 * rate * (1 - rate) / row.n), 2)
     reason = (
         "Four standard errors of a difference between simulations, whose generators also differ."
     )
     computed = 100 * row.coverage
-    chapter.claim(key, "manuscript 6", claim, figure, computed, "monte-carlo", tolerance, reason)
+    claim(key, "manuscript 6", text, figure, computed, "monte-carlo", tolerance, reason)
 
 
 # %% [markdown]
 # ## Known parameters
 #
-# Given the generator's own parameters, Theorem 4 applies, and coverage must reach the level. On
-# the same draws we also try the multinomial comparator. It is given the right efficiencies and the
-# right contamination, and is wrong only in ignoring variation between libraries.
+# Given the generator's own parameters, Theorem 1.4 applies, and coverage must reach the level. On
+# the same draws we also try the contamination-only model (Table 5.1). It is given the right
+# efficiencies and the right contamination, and is wrong only in ignoring variation between
+# libraries.
 
 # %%
 known = known_coverage(generator.parameters, compositions, depth, draws, level, rng)
-show(known, "known-parameters", "Coverage of all taxa at once, with 95% Wilson limits.")
+show(known, "known-parameters", "Coverage with known parameters, and its 95% Wilson limits.")
 proved, wrong = known.xs("dm", level="intervals"), known.xs("multinomial", level="intervals")
-assert (proved.upper >= level).all(), "Theorem 4 is violated"
+assert (proved.upper >= level).all(), "Theorem 1.4 is violated"
 if published:
     figures = [("100", "3.87"), ("99.71", "0.16"), ("99.45", "0.16")]
     for name, (right, mistaken) in zip(compositions, figures, strict=True):
-        claim_rate(f"m6-dm-{name[0]}", f"DM coverage, {name}, %", right, proved.loc[name])
-        claim = f"Multinomial coverage, {name}, %"
-        claim_rate(f"m6-multinomial-{name[0]}", claim, mistaken, wrong.loc[name])
+        claim_rate(f"m6-dm-{name[0]}", f"{METHODS['dm']}, {name}, %", right, proved.loc[name])
+        text = f"{METHODS['contamination']}, {name}, %"
+        claim_rate(f"m6-multinomial-{name[0]}", text, mistaken, wrong.loc[name])
 
 # %% [markdown]
 # ## Fitted parameters
 #
 # In practice nobody knows the parameters, and the theorem is silent. So we simulate the whole
 # procedure. Each repetition draws a new training table, fits every parameter to it, and bounds one
-# new target with that fit.
+# new target with that fit (Table 5.2 and Figure 5.1).
 
 # %%
 mixed = dict(list(compositions.items())[:2])
 refitted = refit_coverage(generator, training, mixed, depth, repetitions, level, rng)
-show(refitted, "refitted", "Coverage of the model-based intervals, with 95% Wilson limits.")
+show(refitted, "refitted", "Coverage with fitted parameters, and its 95% Wilson limits.")
 chapter.say("{k} of {n} fits converged.", k=refitted.converged.sum(), n=refitted.n.sum())
-rows = {"DM, known": proved, "DM, fitted": refitted, "Multinomial, known": wrong}
+rows = {"Known parameters": proved, "Fitted parameters": refitted, "Variation ignored": wrong}
 together = pd.concat(
     table.rename(index=f"{title}: {{}}".format).assign(conforms=table is not wrong)
     for title, table in rows.items()
@@ -125,27 +137,29 @@ together = pd.concat(
 chapter.figure(
     coverage_figure(together, level),
     "coverage",
-    "Coverage and width on DM targets. The dashed line is the level. Lines through the marks are "
-    "95% Wilson limits, often too short to see.",
+    "(a) Coverage and (b) width on targets drawn from the Dirichlet-multinomial. The dashed line "
+    "is the level. Lines through the marks are 95% Wilson limits, often too short to see.",
 )
 if published:
     source = "manuscript 6"
     reason = "At the miss rate above, 0.4% or less, over 4 misses in 300 have a chance below 1%."
     for name, hits in refitted.contained.items():
-        claim = f"Repetitions covered, {name}"
-        chapter.claim(f"m6-fitted-{name[0]}", source, claim, 300, hits, "monte-carlo", 4, reason)
+        text = f"Fitted parameters, {name}: contained, of 300"
+        claim(f"m6-fitted-{name[0]}", source, text, 300, hits, "monte-carlo", 4, reason)
     limit = 100 * wilson_interval(300, 300)[0]
-    chapter.claim("m6-wilson", source, "Wilson lower limit for 300 of 300, %", "98.74", limit)
-    chapter.claim("m6-repeated", source, "Repeated fits converged", 600, refitted.converged.sum())
+    text = "Wilson lower limit for 300 of 300, %"
+    claim("m6-wilson", source, text, "98.74", limit, formula=wilson_interval)
+    text, converged = "Repeated fits that converged", refitted.converged.sum()
+    claim("m6-repeated", source, text, 600, converged, formula=refit_coverage)
 
 # %% [markdown]
 # ## One control, in fourteen worlds
 #
-# Last we return to Theorem 1, with generators that owe nothing to the data. The baseline has five
+# Last we return to Theorem 1.1, with generators that owe nothing to the data. The baseline has five
 # taxa, a tenfold range of efficiencies and 20,000 reads in both target and calibrator. Nine
 # variants strain the construction within its assumptions. Four break one assumption each: two
 # efficiencies drift by half, 0.3% of reads are background, libraries vary with $\kappa=300$, or the
-# calibrator lacks a taxon.
+# calibrator lacks a taxon. Figure 5.2 shows all fourteen.
 
 # %%
 scenarios = scenario_coverage(draws, level, rng)
@@ -153,19 +167,20 @@ chapter.keep(scenarios, "scenarios")
 chapter.figure(
     coverage_figure(scenarios, level),
     "scenarios",
-    f"Coverage and width of the one-control intervals, over {draws:,} pairs in each scenario.",
+    f"(a) Coverage and (b) width of the one-control intervals, over {draws:,} pairs in each "
+    "scenario.",
 )
 conforming, broken = scenarios[scenarios.conforms], scenarios[~scenarios.conforms]
-assert (conforming.upper >= level).all(), "Theorem 1 is violated"
+assert (conforming.upper >= level).all(), "Theorem 1.1 is violated"
 misses = (conforming.n - conforming.contained).sum()
 drift, contamination, overdispersion, absent = broken.itertuples()
 chapter.say(
     "Where the model holds, the intervals miss in **{misses} of {n:,}** draws; the theorem allows "
     "{allowed:,.0f}. Drift leaves a coverage of {drift.coverage:.0%}, contamination "
-    "{contamination.coverage:.0%} and overdispersion {overdispersion.coverage:.0%}, and nothing "
-    "in the intervals gives warning. A taxon that the calibrator lacks is different, because the "
-    "gap is known. Its weight is left unbounded, so coverage stays at {absent.coverage:.0%} and "
-    "the mean width grows to {absent.mean_width:.2f}.",
+    "{contamination.coverage:.0%} and variation between libraries {overdispersion.coverage:.0%}, "
+    "and nothing in the intervals gives warning. A taxon that the calibrator lacks is different, "
+    "because the gap is known. Its weight is left unbounded, so coverage stays at "
+    "{absent.coverage:.0%} and the width grows to {absent.present_width:.2f}.",
     misses=misses,
     n=conforming.n.sum(),
     allowed=(1 - level) * conforming.n.sum(),
@@ -176,25 +191,23 @@ chapter.say(
 )
 if published:
     source = "manuscript 1"
-    chapter.claim("m1-scenarios", source, "Scenarios", 14, len(scenarios))
-    chapter.claim("m1-pairs", source, "Simulated pairs", 140_000, scenarios.n.sum())
-    chapter.claim("m1-conforming", source, "Scenarios that conform", 10, len(conforming))
-    chapter.claim("m1-conforming-pairs", source, "Pairs that conform", 100_000, conforming.n.sum())
     reason = (
-        "The manuscript does not define its scenarios, so ours are others. Theorem 1 allows 5,000 "
-        "misses, and a handful or none both show that it is cautious."
+        "The manuscript does not define its scenarios, so ours are others. Theorem 1.1 allows "
+        "5,000 misses, and a handful or none both show that it is cautious."
     )
-    claim = "Misses in conforming scenarios"
-    chapter.claim("m1-misses", source, claim, 0, misses, "not-reproducible", reason=reason)
+    claim = partial(chapter.claim, reason=reason, formula=one_control_bounds)
+    text = "Misses in 100,000 draws where the model holds"
+    claim("m1-misses", source, text, 0, misses, "not-reproducible")
 
 # %% [markdown]
 # ## What this means
 
 # %%
 chapter.say(
-    "With known parameters the DM intervals cover at least **{proved:.1%}** of targets, and with "
-    "fitted ones at least **{fitted:.1%}**, for a stated {level:.0%}. Any excess is paid for in "
-    "width. Ignoring variation between libraries takes coverage as low as **{wrong:.1%}**.",
+    "In simulations that obey the manuscript's model, its intervals contain at least "
+    "**{proved:.1%}** of samples when the parameters are known, and {fitted:.1%} when they are "
+    "fitted. They promise {level:.0%}, and any excess is paid for in width. Intervals that ignore "
+    "variation between libraries contain as few as **{wrong:.1%}**.",
     proved=proved.coverage.min(),
     fitted=refitted.coverage.min(),
     level=level,
@@ -210,3 +223,6 @@ if (refitted.upper < level).any():
 # without a miss shows caution, not certainty. Evidence of coverage in the laboratory would need
 # replicated controls, blanks and dilutions from several sites, with compositions measured
 # independently and predictions fixed in advance.
+
+# %%
+chapter.claims()

@@ -1,9 +1,9 @@
 # %% [markdown]
-# # Differential bias as a regression
+# # Comparing protocols without a mock
 #
-# A mock measures the bias of its own few members. Specimens that were measured more than once
-# reach every taxon in them, at the price of learning only how protocols differ from each other.
-# Michael McLaren's slides of 4 October 2019 cast this as a regression, and try two ways to fit it.
+# A mock measures the bias of its own few members. A natural specimen that is measured by two
+# protocols reaches every taxon in it, but shows only how the protocols differ from each other, and
+# not which is right. The slides cast this comparison as a regression, and try two ways to fit it.
 # **Do their figures reproduce, and which fits and tests can be trusted?**
 
 # %% tags=["parameters"]
@@ -22,20 +22,26 @@ from scipy.special import chdtrc
 
 from biascal import compare
 from biascal.book.chapter import Chapter
-from biascal.book.figures import differential
+from biascal.book.figures import differential, ordinations
 from biascal.book.regression import checks
 from biascal.book.regression.simulate import crossed, simulate
-from biascal.io.costea import phase2, phase2_libraries
+from biascal.io.costea import phase2, phase2_libraries, phase3
 from biascal.plots import comparison
 from biascal.regression.design import build_design
 from biascal.regression.estimators import ESTIMATORS, cross_validate, unit_folds
 from biascal.regression.formula import parse
+from biascal.regression.least_squares import fit_least_squares
+from biascal.regression.multinomial import fit_multinomial, likelihood_ratio
 from biascal.regression.solution import Data
+from biascal.simplex import closure, clr
 
 chapter = Chapter("07", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
 compare = partial(compare, seed=seed, draws=20 if quick else 400)
 PLAIN = "0 + Specimen + Protocol"
+TERMS = {f"Specimen{name}": f"specimen {name}" for name in "AB"}
+TERMS |= {f"Protocol{name}": f"protocol {name} against H" for name in "QW"}
+MODELS = {name: name.replace("t-s", "t s").capitalize() for name in ESTIMATORS}
 
 
 def wide(result):
@@ -43,23 +49,54 @@ def wide(result):
 
 
 # %% [markdown]
+# ## The problem in one picture
+#
+# The slides open with an ordination of Phase 3 of Costea et al. (2017), in which stool from eight
+# people was spiked with a mock and extracted by three protocols. An ordination draws libraries so
+# that similar compositions lie close together. The slides do not say how theirs was computed, so
+# Figure 7.1 makes the same point with principal components.
+
+# %%
+spiked = phase3()
+members, stool = spiked.nominal.iloc[0] > 0, spiked.sheet.Individual.str.isdigit()
+chapter.figure(
+    ordinations.phase3(
+        np.sqrt(closure(spiked.counts.loc[stool, ~members])),
+        spiked.sheet[stool],
+        clr(spiked.counts.loc[:, members].to_numpy()),
+        clr(spiked.nominal.loc[:, members].to_numpy()[:1]),
+        spiked.sheet.Protocol,
+    ),
+    "phase3-ordination",
+    "Protocols disagree with each other, and all of them with the truth. (a) The stools' own taxa, "
+    "as square-root shares. A triangle joins the three libraries of one person. (b) The ten "
+    "members of the mock in every library, as centred log ratios. Each library held the same "
+    "mixture, so without bias every point would lie on the star.",
+)
+
+# %% [markdown]
 # ## The model
 #
-# Protocol $P$ sees a specimen's composition $A$ as $A\cdot B^{(P)}$, up to a constant. In the
-# ratio of two protocols' views $A$ cancels, and $B^{(P)}/B^{(R)}$ is left: the *differential
-# bias*. On the log scale, sample $i$ and taxon $j$ have
+# By equation 1.1, protocol $P$ sees a specimen's composition $A$ as $A\cdot B^{(P)}$, up to a
+# constant, where $B^{(P)}$ holds its efficiencies. In the ratio of two protocols' views $A$
+# cancels, and $B^{(P)}/B^{(P_0)}$ is left. This is the *differential bias* of $P$ against the
+# reference protocol $P_0$. On the log scale, the observed share of taxon $j$ in library $i$ is
 #
-# $$\log O_{ij}=a_i+\sum_k X_{ik}R_{kj}+\varepsilon_{ij}.$$
+# $$\log O_{ij}=a_i+\sum_k X_{ik}R_{kj}+\varepsilon_{ij}.\tag{7.1}$$
 #
-# $X$ codes a formula such as `0 + Specimen + Protocol`. The first rows of $R$ are the specimens as
-# the reference protocol sees them, and the others are bias. The free level $a_i$ says that only
-# ratios carry information, so each row of $R$ is reported centred over the taxa.
+# The design matrix $X$ says which specimen and protocol each library has; as a formula it is
+# `0 + Specimen + Protocol`. The first rows of the coefficients $R_{kj}$ are the specimens as the
+# reference protocol sees them, the other rows are bias, and $\varepsilon$ is noise. The free level
+# $a_i$ says that only ratios carry information, so each row of coefficients is reported centred
+# over the taxa.
 #
-# ## The table
+# ## The data
 #
-# Costea et al. (2017) had two stool specimens extracted by three protocols in four labs. As on the
-# slides, a taxon counts as present in a specimen if it has over 1,000 reads there. A *cell* is one
-# protocol in one lab.
+# In Phase 2 of the same study, two stool specimens were extracted by three protocols in four
+# laboratories. We call one protocol in one laboratory a *set-up*. A few libraries were sequenced
+# more than once, and each sequencing is a *run*. The taxa are mOTUs, which are species defined by
+# marker genes. As on the slides, one counts as present in a specimen if it has over 1,000 reads
+# there.
 
 # %%
 runs, libraries = phase2(), phase2_libraries()
@@ -67,7 +104,7 @@ sheet, taxa = runs.sheet, runs.counts.columns
 present = runs.counts.groupby(sheet.Specimen).sum() > 0
 chapter.say(
     "The table has {reads:,.0f} reads of {taxa} taxa, of which {both} are in both specimens. Its "
-    "{runs} runs come from {libraries} libraries in {cells} cells.",
+    "{runs} runs come from {libraries} libraries in {cells} set-ups.",
     reads=runs.counts.to_numpy().sum(),
     taxa=len(taxa),
     both=present.all().sum(),
@@ -75,49 +112,59 @@ chapter.say(
     libraries=sheet.Library.nunique(),
     cells=sheet.Cell.nunique(),
 )
-source = "slides, Phase 2 data"
+counted = partial(chapter.claim, formula=phase2, design=True)
+source = "slides, data"
 for column, published in {"Lab": 4, "Protocol": 3, "Specimen": 2}.items():
-    chapter.claim(f"s-{column.lower()}s", source, f"{column}s", published, sheet[column].nunique())
-in_cell = {"1-H": 8, "1-Q": 9, "1-W": 6, "6-H": 6, "6-Q": 6, "6-W": 6, "9-H": 6, "9-Q": 10}
-for cell, published in (in_cell | {"15-H": 6, "15-Q": 12, "15-W": 7}).items():
-    found = (sheet.Cell == cell).sum()
-    chapter.claim(f"s-runs-{cell}", source, f"Runs in cell {cell}", published, found)
+    counted(f"s-{column.lower()}s", source, f"{column}s", published, sheet[column].nunique())
+in_setup = {"1-H": 8, "1-Q": 9, "1-W": 6, "6-H": 6, "6-Q": 6, "6-W": 6, "9-H": 6, "9-Q": 10}
+for setup, published in (in_setup | {"15-H": 6, "15-Q": 12, "15-W": 7}).items():
+    text = "Runs of lab {}, protocol {}".format(*setup.split("-"))
+    counted(f"s-runs-{setup}", source, text, published, (sheet.Cell == setup).sum())
 first_lab = sheet[sheet.Lab == "1"]
 for pair, published in {"HA": 4, "HB": 4, "QA": 6, "QB": 3, "WA": 3, "WB": 3}.items():
     text = f"Runs of lab 1, protocol {pair[0]}, specimen {pair[1]}"
     found = (first_lab.Protocol + first_lab.Specimen == pair).sum()
-    chapter.claim(f"s-runs-1-{pair}", source, text, published, found)
+    counted(f"s-runs-1-{pair}", source, text, published, found)
 
 # %% [markdown]
 # ## Least squares
 #
-# The first estimator takes logs of the counts plus one, centres each sample over the taxa that are
-# present in it, and minimises the squared residuals. The slides fit lab 1 and show three taxa.
-# Their solution is the one of least norm, which prints 0 for whatever the data leave open. mOTU2
-# is absent from specimen A, so `compare` leaves that coefficient empty; it is read as 0 here only
-# to meet the slides.
+# The slides' first estimator takes logs of the counts plus one, centres each library over the taxa
+# that are present in it, and minimises the squared residuals of equation 7.1. They fit laboratory
+# 1 and print twelve coefficients. One of them, the 0.000 for mOTU2 in specimen A, stands for a
+# coefficient that the data leave open, because that taxon is absent there. We leave it empty and
+# compare the other eleven.
 
 # %%
-squares = compare(runs.counts.loc[first_lab.index], first_lab, PLAIN, model="least-squares")
-least_norm = wide(squares).fillna(0)
+squares = wide(compare(runs.counts.loc[first_lab.index], first_lab, PLAIN, model="least-squares"))
 printed = {
-    "SpecimenA": ["0.965", "0.000", "-0.304"],
+    "SpecimenA": ["0.965", None, "-0.304"],
     "SpecimenB": ["0.511", "1.077", "0.357"],
     "ProtocolQ": ["0.456", "0.020", "-0.232"],
     "ProtocolW": ["0.367", "0.063", "-0.134"],
 }
+corner = squares.loc[list(printed), taxa[:3]].set_axis(["mOTU1", "mOTU2", "mOTU3"], axis=1)
+chapter.table(
+    corner.rename(index=lambda term: TERMS[term][0].upper() + TERMS[term][1:]),
+    caption="Our least-squares coefficients for laboratory 1, in natural logs.",
+    formats=dict.fromkeys(corner, ".3f"),
+)
+source = "slides, least squares"
 for term, values in printed.items():
-    for number, published in enumerate(values, 1):
-        text, found = f"Least squares, mOTU{number}, {term}", least_norm.at[term, taxa[number - 1]]
-        chapter.claim(f"s-ls-{number}-{term}", "slides, complm", text, published, found)
+    for name, published in zip(corner, values, strict=True):
+        if published:
+            key, text = f"s-ls-{name[-1]}-{term}", f"{name}, {TERMS[term]}"
+            found = corner.at[term, name]
+            chapter.claim(key, source, text, published, found, formula=fit_least_squares)
 
 # %% [markdown]
 # ## The multinomial model
 #
-# The second estimator drops $\varepsilon$ and takes the counts as multinomial. The slides use R's
-# `nnet`, which starts with all taxa equally likely and gives up after 100 iterations. The
-# likelihood is concave, so Newton's method can check how far that got. `nnet` counts a parameter
-# for every taxon and column, present or not; the claims count as it does.
+# The slides' second estimator drops $\varepsilon$ from equation 7.1 and takes the counts as
+# multinomial. They fit it with R's `nnet`, which starts with all taxa equally likely and stops
+# after 100 iterations. The log-likelihood is concave, so Newton's method can find its true maximum
+# and show how far those iterations got. `nnet` counts a parameter for every taxon and column,
+# present or not, and we count the same way.
 
 # %%
 fits = [compare(runs.counts, sheet, f, model="multinomial") for f in (PLAIN, PLAIN + " + Lab")]
@@ -127,45 +174,41 @@ free = columns * (len(taxa) - 1)
 left = len(sheet) * (len(taxa) - 1) - free
 ratio = fits[1].fit["likelihood_ratio"]["Lab"]["statistic"]
 start = runs.counts.to_numpy().sum() * np.log(len(taxa))
-trace = [3170291.741136, 3157522.534885, 3138826.782369, 3089259.774705, 3049018.610474]
-trace += [3025528.398309, 3015826.458654, 3013122.607025, 3003711.712341, 2996230.167348]
-deviances = [5992460, 5955625]
+stopped, deviances = "2996230.167348", [5992460, 5955625]
 
-source = "slides, nnet"
+source = "slides, multinomial"
 for name, text, published, found in [
     ("weights", "Weights of the network", 630, (columns[0] + 1) * len(taxa)),
     ("free", "Weights that are free", 500, free[0]),
-    ("start", "Negative log-likelihood at the start", "3639147.373960", start),
-    ("trace", "Printed iterations that lie above the optimum", 10, sum(trace > optimum[0])),
-    ("above", "Final deviances that lie above the optimum", 2, sum(deviances > 2 * optimum)),
-    ("df-plain", "Residual degrees of freedom without Lab", 9750, left[0]),
-    ("df-lab", "Residual degrees of freedom with Lab", 9375, left[1]),
-    ("df-test", "Degrees of freedom of Lab", 375, left[0] - left[1]),
-    ("p", "Chi-square p-value of Lab", 0, chdtrc(left[0] - left[1], ratio)),
+    ("df-plain", "Residual degrees of freedom without laboratory", 9750, left[0]),
+    ("df-lab", "Residual degrees of freedom with laboratory", 9375, left[1]),
 ]:
-    chapter.claim(f"s-nnet-{name}", source, text, published, found)
+    counted(f"s-nnet-{name}", source, text, published, found)
+fitted = partial(chapter.claim, formula=[fit_multinomial, likelihood_ratio])
+fitted("s-nnet-start", source, "Negative log-likelihood at the start", "3639147.373960", start)
+fitted("s-nnet-p", source, "Chi-square p-value of laboratory", 0, chdtrc(left[0] - left[1], ratio))
 chapter.say(
-    "The optimum is **{plain:.3f}** without Lab and **{lab:.3f}** with it. The slides' first fit "
-    "stopped **{short:,.0f}** units of log-likelihood short.",
+    "The least negative log-likelihood is {plain:,.0f} without a term for the laboratory, and "
+    "{lab:,.0f} with one. The slides' first fit stopped **{short:,.0f}** units short of it.",
     plain=optimum[0],
     lab=optimum[1],
-    short=trace[-1] - optimum[0],
+    short=float(stopped) - optimum[0],
 )
 
 # %% [markdown]
 # Everything else that the slides print from these fits describes a point on one optimiser's path,
-# and not the data. Here it is beside the optimum, with coefficients relative to mOTU1. Where a
-# taxon is absent from a specimen, the true coefficient is minus infinity and ours is empty.
+# and not the data. Table 7.7 sets it beside the optimum, with coefficients relative to mOTU1.
+# Where a taxon is absent from a specimen, the true coefficient is minus infinity and we give none.
 
 # %%
 unconverged = {"kind": "not-reproducible", "reason": "The slides' fit had not converged."}
 for name, text, published, found in [
-    ("final", "Final negative log-likelihood", "2996230.167348", optimum[0]),
-    ("deviance-plain", "Residual deviance without Lab", deviances[0], 2 * optimum[0]),
-    ("deviance-lab", "Residual deviance with Lab", deviances[1], 2 * optimum[1]),
-    ("ratio", "Likelihood-ratio statistic of Lab", "36835.61", ratio),
+    ("final", "Final negative log-likelihood", stopped, optimum[0]),
+    ("deviance-plain", "Residual deviance without laboratory", deviances[0], 2 * optimum[0]),
+    ("deviance-lab", "Residual deviance with laboratory", deviances[1], 2 * optimum[1]),
+    ("ratio", "Likelihood-ratio statistic of laboratory", "36835.61", ratio),
 ]:
-    chapter.claim(f"s-nnet-{name}", source, text, published, found, **unconverged)
+    fitted(f"s-nnet-{name}", source, text, published, found, **unconverged)
 relative = wide(fits[0]).sub(wide(fits[0])[taxa[0]], axis=0)
 printed = {
     "SpecimenA": ["-3.375", "-2.002", "-1.153"],
@@ -176,98 +219,127 @@ printed = {
 flipped = 0
 for term, values in printed.items():
     for number, published in enumerate(values, 2):
-        text, found = f"Multinomial, mOTU{number}, {term}", relative.at[term, taxa[number - 1]]
-        chapter.claim(f"s-nnet-{number}-{term}", source, text, published, found, **unconverged)
+        text, found = f"mOTU{number}, {TERMS[term]}", relative.at[term, taxa[number - 1]]
+        fitted(f"s-nnet-{number}-{term}", source, text, published, found, **unconverged)
         flipped += float(published) * found < 0
-chapter.say("At the optimum, **{n}** of these coefficients have the other sign.", n=flipped)
+chapter.say(
+    "At the optimum, **{n}** of the slides' twelve coefficients have the other sign.", n=flipped
+)
 
 # %% [markdown]
 # ## Can the test be trusted?
 #
-# The slides' likelihood-ratio test gives Lab a p-value of 0. A test is only worth something if it
-# stays quiet when there is nothing to find, so split the real runs into two groups by lot and test
-# that label.
+# The slides' likelihood-ratio test gives the laboratory a p-value of 0. A test is only worth
+# something if it stays quiet when there is nothing to find. So we split the real runs into two
+# groups by lot, and test that meaningless label.
 #
-# `compare --test` uses permutations under every model. It fits the model without the term, and
-# moves the term's labels among *units*, each of which stays whole. The unit matters: a label that
-# is given to whole cells must be moved among whole cells.
+# biascal tests by permutation instead. It fits the model without the term, and sees how often
+# shuffled labels explain the residuals as well as the real ones. What is shuffled matters. Two
+# runs of one library are near copies, and so are two libraries of one set-up. A label that was
+# given to whole set-ups must therefore be shuffled among whole set-ups. We try labels given at each
+# of the three levels (Table 7.2 and Figure 7.2).
 
 # %%
 design = build_design(parse(PLAIN), sheet)
 data = Data(runs.counts.to_numpy(), np.ones(runs.counts.shape, dtype=bool))
 units = {"run": np.arange(len(sheet))}
-units |= {column.lower(): pd.factorize(sheet[column])[0] for column in ("Library", "Cell")}
+units |= {"library": pd.factorize(sheet.Library)[0], "set-up": pd.factorize(sheet.Cell)[0]}
 trials, few = (10, 5) if quick else (1000, 100)
 
-chi_square = checks.likelihood_ratio_p_values(design, data, units["run"], 5 if quick else 40, rng)
+chi_square = checks.likelihood_ratio_p_values(design, data, units["run"], 40, rng)
 permuted = partial(checks.random_label_p_values, design, data, rng=rng)
-right = {f"by {name}": permuted(unit, unit, trials) for name, unit in units.items()}
-wrong = {f"by {name}": permuted(units[name], units["run"], few) for name in ("library", "cell")}
-tests = {("likelihood ratio", "by run"): chi_square}
-tests |= {("permuting runs", given): p for given, p in wrong.items()}
-tests |= {("permuting the labelled unit", given): p for given, p in right.items()}
+right = {name: permuted(unit, unit, trials) for name, unit in units.items()}
+wrong = {name: permuted(units[name], units["run"], few) for name in ("library", "set-up")}
+tests = {
+    "The slides' likelihood ratio": {"run": chi_square},
+    "Shuffling single runs": wrong,
+    "Shuffling the right unit": right,
+}
 rejected = pd.DataFrame(
-    [(*key, len(p), (p <= 0.05).sum()) for key, p in tests.items()],
-    columns=["test", "label given", "labels", "rejected at 5%"],
+    [(test, to, len(p), (p <= 0.05).mean()) for test in tests for to, p in tests[test].items()],
+    columns=["test", "label given to each", "random labels", "significant at 5%"],
 )
-chapter.table(rejected, "random-labels", "Tests of labels that mean nothing, on the real counts.")
-chapter.figure(
-    differential.p_values(
-        {
-            "The labelled unit is permuted": right,
-            "Runs are taken as independent": wrong | {"by run, likelihood ratio": chi_square},
-        }
-    ),
+chapter.table(
+    rejected,
     "random-labels",
-    "Rejections of random labels, by what the label was given to. A valid test stays on or below "
-    "the diagonal.",
+    "Tests of labels that mean nothing, on the real counts. A valid test calls 5% significant.",
+    formats={"significant at 5%": ".1%"},
 )
+chapter.figure(
+    differential.p_values(tests, list(units)),
+    "random-labels",
+    "How often each test calls a random label significant. A valid test stays on or below the "
+    "diagonal. Only (c) does; its three curves nearly coincide.",
+)
+false_findings, valid = (chi_square <= 0.05).sum(), [(p <= 0.05).mean() for p in right.values()]
 chapter.say(
-    "The counts vary {dispersion:.0f} times as much as a multinomial's, and the likelihood-ratio "
-    "test calls **{n} of {tries}** random labels significant. Permuting the right unit rejects "
-    "**{low:.1%} to {high:.1%}**.",
+    "The counts vary {dispersion:.0f} times as much as a multinomial's would, and so the "
+    "likelihood-ratio test calls **{n} of {tries}** random labels significant. Shuffling the right "
+    "unit calls **{low:.1%} to {high:.1%}** significant.",
     dispersion=fits[0].fit["dispersion"],
-    n=(chi_square <= 0.05).sum(),
+    n=false_findings,
     tries=len(chi_square),
-    low=min((p <= 0.05).mean() for p in right.values()),
-    high=max((p <= 0.05).mean() for p in right.values()),
+    low=min(valid),
+    high=max(valid),
 )
+chapter.headline(
+    "labels-likelihood-ratio",
+    "Random labels, of 40, that the likelihood-ratio test calls significant",
+    false_findings,
+    formula=likelihood_ratio,
+)
+if not quick:
+    text = "Random labels that the permutation test calls significant, worst of three units, %"
+    chapter.headline("labels-permutation", text, 100 * max(valid), 1, formula=checks.permute)
 
 # %% [markdown]
 # ## Four estimators side by side
 #
-# The slides close by asking for a model with both kinds of noise. There are two here, and they
-# share one likelihood: Poisson reads with a free level for each sample are multinomial reads.
-#
-# | estimator | counting noise | multiplicative noise | zeros | bias terms | intervals |
-# | :-- | :-- | :-- | :-- | :-- | :-- |
-# | least squares | no | equal for all taxa | pseudocount | free, or ridge | bootstrap |
-# | multinomial | yes | no | as counted | free, or ridge | bootstrap |
-# | Poisson, random effects | yes | by taxon | as counted | free, or ridge | approximate posterior |
-# | logistic-normal (default) | yes | by taxon | as counted | shrunk | approximate posterior |
-#
-# Specimens' own compositions are never shrunk. From here on, repeated runs of a library are summed.
-# Each estimator predicts libraries that it has not seen, with and without a bias for each cell.
+# The slides close by asking for a model with both kinds of noise: counting, and a random factor on
+# each taxon in each library. biascal has two such models (Table 7.3). They share one likelihood,
+# because Poisson reads with a free level for each library are multinomial reads.
+
+# %%
+chapter.table(
+    """
+    | Estimator | Counting noise | Random factor | Zero counts | Bias terms | Intervals |
+    | :-- | :-- | :-- | :-- | :-- | :-- |
+    | Least squares | no | one size for all taxa | pseudocount | free, or ridge | bootstrap |
+    | Multinomial | yes | no | as counted | free, or ridge | bootstrap |
+    | Poisson | yes | a size for each taxon | as counted | free, or ridge | approximate posterior |
+    | Logistic-normal | yes | a size for each taxon | as counted | shrunk | approximate posterior |
+    """,
+    caption="The estimators of equation 7.1. The logistic-normal is the default. A ridge is a "
+    "penalty that shrinks the bias towards none; specimens' own compositions are never shrunk.",
+)
+
+# %% [markdown]
+# From here on, repeated runs of a library are summed. Each estimator predicts libraries that it
+# has not seen, first with a bias for each protocol and then with one for each set-up (Table 7.4).
 
 # %%
 counts = libraries.counts.to_numpy()
 merged = Data(counts, np.ones(counts.shape, dtype=bool))
-formulas = {"protocol": PLAIN, "cell": "0 + Specimen + Cell"}
+formulas = {"protocol": PLAIN, "set-up": "0 + Specimen + Cell"}
 designs = {name: build_design(parse(text), libraries.sheet) for name, text in formulas.items()}
-folds = unit_folds(designs["cell"], np.arange(len(counts)), rng) % (2 if quick else 5)
+folds = unit_folds(designs["set-up"], np.arange(len(counts)), rng) % (2 if quick else 5)
 errors = {
-    (bias, model): checks.held_out_errors(fit, designs[bias], merged, folds).mean()
+    (bias, MODELS[model]): checks.held_out_errors(fit, designs[bias], merged, folds).mean()
     for bias in (["protocol"] if quick else designs)
     for model, fit in ESTIMATORS.items()
 }
 none = designs["protocol"].with_terms(bias=())
 baseline = checks.held_out_errors(ESTIMATORS["logistic-normal"], none, merged, folds).mean()
-errors = pd.DataFrame({("none", "logistic-normal"): baseline, **errors}).T
+errors = pd.DataFrame({("none", "Logistic-normal"): baseline, **errors}).T
 chapter.table(
     errors.rename_axis(["bias by", "estimator"]),
     "held-out",
-    "Mean errors on held-out libraries: L1 distance, lost log-likelihood per read, and the root "
-    "mean square of log ratios.",
+    "Mean errors in predicting held-out libraries, by three measures. Lower is better.",
+    columns={
+        "l1": "L1 error",
+        "divergence": "Log-likelihood lost per read",
+        "log_ratio": "Error of log ratios (root mean square)",
+    },
     digits=2,
 )
 
@@ -275,33 +347,39 @@ chapter.table(
 results = {m: compare(libraries.counts, libraries.sheet, PLAIN, model=m) for m in ESTIMATORS}
 default = results.pop("logistic-normal")
 bias = wide(default).loc[default.bias_terms].to_numpy()
-panels = {m: (bias, wide(fit).loc[fit.bias_terms].to_numpy()) for m, fit in results.items()}
+panels = {MODELS[m]: (bias, wide(fit).loc[fit.bias_terms].to_numpy()) for m, fit in results.items()}
 chapter.figure(
     differential.agreement(panels, "Fold bias by the logistic-normal model", "Fold bias"),
     "estimators",
-    "The bias of protocols Q and W against H for every taxon, by each estimator.",
+    "The bias of protocols Q and W against H for every taxon, by each of the other estimators "
+    "against the default. A fold bias of 2 means twice the share that protocol H would give.",
 )
+forest = comparison.coefficients(default, taxa=20)
+for axes, name in zip(forest.axes, "QW", strict=True):
+    axes.set_title(f"Protocol {name} against H", loc="left", fontsize=10)
 chapter.figure(
-    comparison.coefficients(default, taxa=20),
+    forest,
     "coefficients",
     "The most clearly biased taxa, with the default model's 95% intervals. They are model-based, "
-    "and hold for these four labs only: the next chapter shows why.",
+    "and hold for these four laboratories only: chapter 8 shows why.",
 )
 chapter.keep(default.coefficients, "coefficients")
 
 # %% [markdown]
-# **Reading.** What the formula holds matters far more than which estimator fits it. Each does best
-# near its own loss: the multinomial fits the abundant taxa that decide L1, and least squares fits
-# log ratios. The default predicts no better than the others, and pulls the noisiest taxa towards no
-# bias. It is the default for its intervals, and for needing no pseudocount.
+# What the model holds matters far more than which estimator fits it. Each estimator does best by
+# the measure nearest to its own: the multinomial fits the abundant taxa that decide the L1 error,
+# and least squares fits log ratios. The default predicts no better than the others, and pulls the
+# noisiest taxa towards no bias (Figure 7.3). It is the default because it gives intervals
+# (Figure 7.4) and needs no pseudocount.
 #
-# A ridge on the multinomial model's bias terms can be chosen by cross-validation. Holding out
-# libraries asks how well the bias carries over to more libraries from the same cells; holding out
-# cells asks how well it carries over to another lab.
+# How much of the bias is worth keeping? Cross-validation can choose the size of a ridge on the
+# multinomial model (Table 7.5). Holding out libraries asks how well a protocol's bias carries over
+# to more libraries from the same set-ups. Holding out set-ups asks how well it carries over to
+# another laboratory, and almost none of it does.
 
 # %%
 cells = pd.factorize(libraries.sheet.Cell)[0]
-held = {"cells": cells} if quick else {"libraries": np.arange(len(counts)), "cells": cells}
+held = {"set-ups": cells} if quick else {"libraries": np.arange(len(counts)), "set-ups": cells}
 multinomial, rows = ESTIMATORS["multinomial"], {}
 for name, unit in held.items():
     penalties, losses = cross_validate(multinomial, designs["protocol"], merged, unit, rng)
@@ -310,14 +388,20 @@ for name, unit in held.items():
         multinomial(designs["protocol"], merged, p).parameters.bias.std() for p in (best, 1e-3)
     ]
     rows[name] = {"penalty": best, "share of the bias kept": sizes[0] / sizes[1]}
-chapter.table(pd.DataFrame(rows).T.rename_axis("held out"), "ridge", digits=2)
+chapter.table(
+    pd.DataFrame(rows).T.rename_axis("held out"),
+    "ridge",
+    "The ridge that predicts best, and how much of the protocols' fitted bias it leaves.",
+    digits=2,
+    formats={"share of the bias kept": ".0%"},
+)
 
 # %% [markdown]
 # ## Do the intervals cover?
 #
-# Real data have no known bias, so simulate: two specimens, three protocols, four libraries of each,
-# and 60 taxa. Taxa differ in their noise, depths vary tenfold, and 15% of taxa are absent from
-# each specimen.
+# Real data have no known bias, so we simulate two specimens under three protocols, with four
+# libraries of each and 60 taxa. Taxa differ in their noise, depths vary tenfold, and 15% of taxa
+# are absent from each specimen.
 
 # %%
 plan = crossed(4, Specimen=2, Protocol=3)
@@ -339,7 +423,9 @@ covered = pd.DataFrame(rows, columns=["setting", "zeros", "covered", "median wid
 chapter.table(
     covered.groupby("setting", sort=False).mean(),
     "coverage",
-    "The default 95% intervals for bias, with widths in natural logs.",
+    "The default model's 95% intervals for bias, one taxon at a time, on simulated data.",
+    columns={"zeros": "Zero counts", "covered": "Coverage", "median width": "Median width, logs"},
+    formats={"zeros": ".0%", "covered": ".0%"},
     digits=2,
 )
 
@@ -348,13 +434,14 @@ chapter.table(
 
 # %%
 chapter.say(
-    "The slides' least-squares table reproduces, but their multinomial fits had not converged. "
-    "Their likelihood-ratio test calls **{n} of {tries}** random labels significant, where "
-    "permuting the right unit rejects at most {high:.1%}. The default intervals cover "
-    "{covered:.0%} in simulation.",
-    n=(chi_square <= 0.05).sum(),
+    "The slides' least-squares estimates reproduce, but their multinomial fits had stopped before "
+    "reaching the best fit. Their test for a difference between laboratories cannot be trusted: it "
+    "finds one in **{n} of {tries}** labels that were handed out at random. A test that shuffles "
+    "the independent units finds one in at most {high:.1%}, where 5% is expected. In simulation, "
+    "{covered:.0%} of biascal's intervals for the bias between protocols hold the truth.",
+    n=false_findings,
     tries=len(chi_square),
-    high=max((p <= 0.05).mean() for p in right.values()),
+    high=max(valid),
     covered=covered.covered.mean(),
 )
 
@@ -362,3 +449,6 @@ chapter.say(
 # **Limits.** These simulations draw from the kind of model that is fitted, so they check the
 # approximations and not the model. The random labels do use real counts, but they show only that
 # the test is not too eager; they say nothing of its power.
+
+# %%
+chapter.claims()

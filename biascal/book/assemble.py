@@ -24,13 +24,13 @@ contamination-plus-variation model" (version 2, 17 October 2026, BIOCAT-68). The
 Michael McLaren's "Bias inference in natural samples" (4 October 2019). The model of bias in both \
 is that of McLaren, Willis and Callahan (2019), eLife 8:e46923."""
 _OUTCOMES = """\
-Each chapter ends with a table that sets published figures beside the ones computed here, and \
-links each to the code that computed it. *Same digits* is the strongest outcome: our figure rounds \
+Each chapter ends with a table that sets published numbers beside the ones computed here, and \
+links each to the code that computed it. *Same digits* is the strongest outcome: our number rounds \
 to the published one. *Within the spread over splits* is much weaker. The manuscript does not say \
-how it divided its samples for testing, so we can only show that its figure lies in the range that \
-valid divisions give. *Within simulation error* applies to figures that rest on random draws. \
+how it divided its samples for testing, so we can only show that its number lies in the range that \
+valid divisions give. *Within simulation error* applies to numbers that rest on random draws. \
 *Same design* is a count of samples or taxa, and shows only that the data are the same. Our own \
-headlines are compared with the figures printed in biascal's manual, so they test the manual and \
+headlines are compared with the numbers printed in biascal's manual, so they test the manual and \
 not the science."""
 
 
@@ -59,7 +59,7 @@ class Book:
         if self.quick:
             yield _block("warn", "**This is a quick run**, with fewer or smaller simulations.")
         if self.seed != SEED:
-            yield _block("warn", f"**The seed is {self.seed}.** The manual's figures use {SEED}.")
+            yield _block("warn", f"**The seed is {self.seed}.** The manual's numbers use {SEED}.")
 
     def _summary(self, found: Sequence[Entry]) -> Iterator[str]:
         yield "# Summary of findings {#summary}"
@@ -68,17 +68,17 @@ class Book:
         yield from (_finding(*chapter) for chapter in chapters)
         if not found:
             return
-        yield f"## Do the published figures reproduce? {{#claims}}\n\n{_OUTCOMES}"
-        caption = "**Table S.1.** The number of figures with each outcome."
+        yield f"## Do the published numbers reproduce? {{#claims}}\n\n{_OUTCOMES}"
+        caption = "**Table S.1.** The number of claims with each outcome."
         counts = tally(claims_table(self.notebooks)).rename(columns=str.capitalize)
         yield _block("table-caption", caption) + "\n\n" + pipe_table(counts.reset_index())
         if differing := [entry for entry in found if not entry.claim.agrees]:
-            yield "These are the figures that differ."
+            yield "These are the claims that differ."
         for _, group in groupby(differing, lambda entry: entry.claim.reason or entry.claim.source):
             (_, cell, first), *others = group
             more = f", and {len(others)} more of the same kind" * bool(others)
             reason = (
-                "The manual's figure is of another run." if first.source == OWN else first.reason
+                "The manual's number is of another run." if first.source == OWN else first.reason
             )
             yield (
                 f"- [{as_text(first.claim)}](#{cell}): published {first.published}, "
@@ -127,7 +127,7 @@ def _fold(source: str, made: Sequence[Entry]) -> str:
     marks = "".join(f"[]{{#claim-{entry.claim.id} .mark}}" for entry in made)
     formulas = dict.fromkeys(name for entry in made for name in entry.claim.formulas)
     links = ", ".join(f"[`{name.split(':')[1]}`](#{_formula_anchor(name)})" for name in formulas)
-    behind = _block("behind", f"Formulas behind this cell's figures: {links}") * bool(links)
+    behind = _block("behind", f"The formulas behind the claims made here: {links}") * bool(links)
     folded = f"<details><summary>Code</summary>\n\n{_fenced(source, 'python')}\n\n</details>"
     return f"{marks}\n\n{behind}\n\n{folded}"
 

@@ -34,10 +34,10 @@ def chapter_scripts(numbers: Iterable[int] | None = None) -> list[Path]:
 
 def public_inputs(scripts: Iterable[Path]) -> list[str]:
     """The public files that these chapters may read."""
-    last = max(map(chapter_number, scripts))
-    if last not in CALIBRATION_CHAPTERS:
+    numbers = set(map(chapter_number, scripts))
+    if max(numbers) > max(CALIBRATION_CHAPTERS):
         return list(sources())
-    return list(BROOKS_FILES) if last > 1 else []
+    return [] if numbers == {1} else list(BROOKS_FILES)
 
 
 def copy_notebooks(folder: str | Path) -> dict[str, bool]:

@@ -155,8 +155,8 @@ class Chapter:
     def claims(self) -> None:
         """Show all the claims made so far, if there are any, as one table."""
         if self._claims:
-            show.markdown("## The figures of this chapter")
-            caption = "Published figures and our own headlines, beside what this run computed."
+            show.markdown("## Claims of this chapter")
+            caption = "Published numbers and our own headlines, beside what this run computed."
             label = self.label("Table", "claims")
             show.markdown(f"**{label}.** {caption}", role="table-caption")
             show.markdown(claims_markdown(list(self._claims.values())), role="claims")

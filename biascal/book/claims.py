@@ -79,21 +79,20 @@ class Claim:
     @property
     def shown(self) -> str:
         """The computed figure to the digits that the comparison needs, and no more."""
-        return "none" if self.computed is None else self.rounded(self.computed)
-
-    def rounded(self, value: float) -> str:
+        if self.computed is None:
+            return "none"
         decimals = max(self.decimals, -Decimal(str(self.tolerance or 1)).adjusted(), 0)
-        return f"{round(value, decimals) + 0:.{decimals}f}"  # + 0 drops the sign of -0.0
+        return f"{round(self.computed, decimals) + 0:.{decimals}f}"  # + 0 drops the sign of -0.0
 
 
 def claims_markdown(claims: Sequence[Claim], link: Callable[[Claim], str] | None = None) -> str:
     """One table, with each distinct reason as a numbered note below it."""
     reasons = list(dict.fromkeys(claim.reason for claim in claims if claim.reason))
-    rows = ["| Figure | Source | Published | Computed | Outcome |", "|:--|:--|--:|--:|:--|"]
+    rows = ["| Claim | Source | Published | Computed | Outcome |", "|:--|:--|--:|--:|:--|"]
     for claim in claims:
         name, computed = as_text(claim.claim), claim.shown
         if claim.spread is not None:
-            computed += " ({} to {})".format(*map(claim.rounded, claim.spread))
+            computed += " ({:g} to {:g})".format(*claim.spread)
         elif claim.tolerance is not None:
             computed += f" ± {claim.tolerance:g}"
         outcome = claim.outcome if claim.agrees else f"**{claim.outcome}**"

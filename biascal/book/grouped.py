@@ -53,9 +53,13 @@ class GroupedValidation:
 
     def figures(self) -> pd.Series:
         """Every figure that depends on the split, by method and name."""
-        figures = self.scores.drop(index="one-control", columns=["n", "mean_l1"]).stack().dropna()
-        for name in ("fraction", "concentration"):
-            values = [getattr(fold.dm, name) for fold in self.fits]
+        figures = (
+            self.scores.drop(index="one-control", columns=["n", "mean_l1", "present_width"])
+            .stack()
+            .dropna()
+        )
+        for name, unit in {"fraction": 100, "concentration": 1}.items():  # the fraction in percent
+            values = [unit * getattr(fold.dm, name) for fold in self.fits]
             figures["dm", f"lowest_{name}"] = min(values)
             figures["dm", f"highest_{name}"] = max(values)
         return figures.rename_axis(["method", "figure"]).sort_index()

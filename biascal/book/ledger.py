@@ -79,4 +79,4 @@ def tally(claims: pd.DataFrame) -> pd.DataFrame:
     groups = [name for name in (*_GROUPS.values(), "Other papers") if name in group]
     outcomes = [MATCHES, *WITHIN.values(), SAME_DESIGN, DIFFERS]
     rows = [[counts[name, outcome] for outcome in outcomes] for name in groups]
-    return pd.DataFrame(rows, pd.Index(groups, name="Figures of"), outcomes)
+    return pd.DataFrame(rows, pd.Index(groups, name="Claims of"), outcomes)

@@ -57,7 +57,7 @@ def study(
     """
     scripts = chapter_scripts(CALIBRATION_CHAPTERS if example and chapters is None else chapters)
     numbers = [chapter_number(script) for script in scripts]
-    if example and numbers[-1] not in CALIBRATION_CHAPTERS:
+    if example and not set(numbers) <= set(CALIBRATION_CHAPTERS):
         raise InputError("--example has data for chapters 1 to 5 only. Change --chapters.")
     public = [] if example else public_inputs(scripts)
     inputs = public_files(*public)

@@ -1,6 +1,6 @@
 """How predictions compare with known compositions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,10 @@ from biascal.simplex import Array, closure, l1_distance
 
 @dataclass(frozen=True)
 class Score:
-    """An empty set counts as a miss, and is left out of the width."""
+    """An empty set counts as a miss, and is left out of the widths.
+
+    `mean_width` is over all taxa, and `present_width` over those that the truth holds.
+    """
 
     n: int
     contained: int
@@ -20,6 +23,7 @@ class Score:
     median_l1: float
     mean_l1: float
     empty: int
+    present_width: float = np.nan
 
 
 def covered(prediction: Prediction, truth: Array) -> Array:
@@ -36,7 +40,9 @@ def score(prediction: Prediction, truth: Array) -> Score:
     """Containment, with the width that it cost and the error of the estimates."""
     widths = (prediction.upper - prediction.lower)[~prediction.empty]
     errors = l1_distance(prediction.estimate, truth)
-    return tally(contained(prediction, truth), widths, errors, prediction.empty)
+    found = tally(contained(prediction, truth), widths, errors, prediction.empty)
+    present = widths[np.broadcast_to(truth, prediction.lower.shape)[~prediction.empty] > 0]
+    return replace(found, present_width=float(present.mean()) if present.size else np.nan)
 
 
 def tally(inside: Array, widths: Array, errors: Array, empty: Array) -> Score:

@@ -9,7 +9,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from biascal.book.assemble import Book
 from biascal.book.catalogue import chapter_scripts
 from biascal.book.claims import Claim
-from biascal.book.ledger import claims_table
+from biascal.book.ledger import claims_table, entries
 from biascal.book.render import write_html, write_pdf
 from biascal.errors import FitError
 from biascal.report.markdown import sentence
@@ -50,27 +50,37 @@ def test_the_page_is_whole_and_offline(notebooks, tmp_path):
 
 def test_the_summary_quotes_each_conclusion(notebooks, tmp_path):
     summary = page(notebooks, tmp_path).split('id="summary"')[1].split("<h1")[0]
-    assert all(f'href="#chapter-{name[:2]}"' in summary for name in notebooks)
+    assert all(f'href="#chapter-{name[:2]}"' in summary for name in list(notebooks)[1:])
     assert "contain <strong>4 of 78</strong> targets" in summary
 
 
-def test_the_fold_tolerances_are_the_spread_over_splits(notebooks):
-    """A tolerance is the range that chapter 4 shows, rounded up; it is not picked to pass."""
+def test_a_claim_leads_to_its_cell_and_on_to_the_formula(notebooks, tmp_path):
+    html = page(notebooks, tmp_path)
+    for claim in claims_table(notebooks).itertuples():
+        cell = html.split(f'id="{claim.link.partition("#")[2]}"')[1].split("</details>")[0]
+        assert f'id="claim-{claim.id}"' in cell
+        assert claim.formula, f"{claim.id} names no formula"
+        for name in claim.formula.split():
+            assert name.startswith("biascal.")
+            target = "formula-" + name.removeprefix("biascal.").replace(".", "-")
+            assert f'href="#{target}"' in cell
+            source = html.split(f'id="{target}"')[1].split("</pre>")[0]
+            assert re.search(rf"(def|class) {name.split('.')[-1]}\b", re.sub("<[^>]+>", "", source))
+
+
+def test_the_recorded_spreads_are_those_that_the_splits_give(notebooks):
+    """The ranges that chapter 4's claims use are the ones it shows; they are not picked to pass."""
     cells = notebooks["04_grouped_validation"].cells
     shown = [out.data.get("text/markdown", "") for cell in cells for out in cell.get("outputs", [])]
-    table = next(text for text in shown if "| lowest | highest |" in text)
-    table = re.sub(r"[,\\]", "", table)
-    rows = re.findall(r"^\| (\S+) \| (.+) \| \S+ \| ([-\d.]+) \| ([-\d.]+) \|$", table, re.M)
-    tolerances = claims_table(notebooks).set_index("id").tolerance
-    spreads = {
-        re.sub("[_ ]", "-", f"m5-{method}-{figure}"): float(high) - float(low)
-        for method, figure, low, high in rows
+    table = next(text for text in shown if "| Lowest | Highest |" in text)
+    rows = [row.strip("| ").split(" | ") for row in table.splitlines()[2:]]
+    ranges = {
+        f"{row[0]}. {row[1]}": [float(end.replace(",", "")) for end in row[3:]] for row in rows
     }
-    for end in ("lowest", "highest"):
-        spreads[f"m5-eta-{end}"] = 100 * spreads.pop(f"m5-dm-{end}-fraction")
-        spreads[f"m5-kappa-{end}"] = spreads.pop(f"m5-dm-{end}-concentration")
-    for key, spread in spreads.items():
-        assert tolerances[key] == pytest.approx(spread, rel=0.05, abs=0.001), key
+    claims = [entry.claim for entry in entries(notebooks) if entry.claim.kind == "fold"]
+    assert len(claims) == 20
+    for claim in claims:
+        assert claim.spread == pytest.approx(ranges[claim.claim], rel=0.004), claim.id
 
 
 def test_the_pdf_is_the_same_each_time(notebooks, tmp_path):
@@ -109,3 +119,17 @@ def test_broken_mathematics_is_an_error(tmp_path):
 def test_agreement(published, computed, tolerance, agrees, shown):
     claim = Claim("id", "paper", "figure", "exact", published, computed, tolerance, "why")
     assert (claim.agrees, claim.shown) == (agrees, shown)
+
+
+@pytest.mark.parametrize(
+    ("published", "outcome"),
+    [
+        ("33", "within the spread over splits"),
+        ("42", "within the spread over splits"),  # equal digits on other folds are only luck
+        ("32", "different"),
+        ("43", "different"),  # as near as 41, but no split gives it
+    ],
+)
+def test_a_figure_that_depends_on_the_folds_is_set_beside_their_spread(published, outcome):
+    claim = Claim("id", "paper", "figure", "fold", published, 42.0, None, "why", spread=(33, 42))
+    assert claim.outcome == outcome

@@ -20,7 +20,7 @@ from biascal.report.execute import Execution
 ROOT = Path(__file__).parents[2]
 TAXA = ["Bacteroides $x$", "Blautia <sp>", "Dorea|2", "Roseburia_1"]
 SMALL = {4: {"refits": 5, "splits": 1, "n_folds": 3}, 5: {"draws": 200, "repetitions": 10}}
-BROOKS = r"Brooks|Atopobium|Prevotella|s1-\d|of 78|\b1,287\b|published \d|seven taxa|two plates"
+BROOKS = r"Brooks|Atopobium|Prevotella|s1-\d|of 78|\b1,287\b|Claims of|seven taxa|two plates"
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def nbval(folder, notebook, **environment):
 
 def test_a_changed_formula_fails_nbval(tmp_path):
     shutil.copytree(ROOT / "biascal", tmp_path / "biascal")
-    source = tmp_path / "biascal/models/one_control.py"
+    source = tmp_path / "biascal/models/manuscript/one_control.py"
     source.write_text(source.read_text().replace("(4 * counts.shape[-1])", "4"))
     done = nbval(tmp_path, "notebooks/01_derivation_checks.ipynb")
     assert done.returncode == 1 and "mismatch 'text/markdown'" in done.stdout

@@ -30,7 +30,31 @@ function Para(para)
   end
 end
 
+-- Typst shares the page equally among columns that are too wide for it. Give prose more.
+local function share_widths(tbl)
+  local needs, natural, total = {}, 0, 0
+  for column = 1, #tbl.colspecs do
+    local longest, word = 0, 0
+    for section, rows in ipairs({ tbl.head.rows, tbl.bodies[1].body }) do
+      for _, row in ipairs(rows) do
+        local text = pandoc.utils.stringify(row.cells[column].contents)
+        longest = section == 1 and 0 or math.max(longest, utf8.len(text))
+        for part in text:gmatch("%S+") do
+          word = math.max(word, utf8.len(part))
+        end
+      end
+    end
+    needs[column] = 3 + math.max(word + 1, math.min(longest, 14 + 0.4 * longest))
+    natural, total = natural + 3 + math.max(longest, word), total + needs[column]
+  end
+  for column = 1, natural > 120 and #needs or 0 do
+    tbl.colspecs[column] = { tbl.colspecs[column][1], needs[column] / total }
+  end
+  return tbl
+end
+
 -- A block is as wide as its content, which undoes the centring that the writer gives a table.
+-- A short table stays on one page.
 function Table(tbl)
-  return wrapped("#block", { tbl })
+  return wrapped("#block(breakable: " .. tostring(#tbl.bodies[1].body > 12) .. ")", { share_widths(tbl) })
 end

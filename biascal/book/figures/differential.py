@@ -1,16 +1,19 @@
 """Figures of the study's chapters on differential bias."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from biascal.book.figures import WIDTH
+from biascal.book.figures.colours import GROUPS, OURS, PROTOCOLS, RAW, TRUTH
 from biascal.book.regression.consistency import Relatedness
 from biascal.plots.comparison import fold_axis
-from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
+from biascal.plots.style import label, styled
 from biascal.simplex import Array
+
+_NOT_PROTOCOLS = GROUPS[len(PROTOCOLS) :]
 
 
 @styled
@@ -20,9 +23,9 @@ def agreement(panels: Mapping[str, tuple[Array, Array]], across: str, up: str) -
     row = figure.subplots(1, len(panels))
     for axes, (title, pair) in zip(row, panels.items(), strict=True):
         ends = np.exp(1.1 * np.nanmax(np.abs(pair)) * np.array([-1, 1]))
-        axes.plot(ends, ends, color=GREY, linewidth=0.8)
+        axes.plot(ends, ends, color=RAW, linewidth=0.8)
         size = 5 if pair[0].size < 50 else 3
-        axes.plot(*np.exp(pair).reshape(2, -1), "o", markersize=size, alpha=0.6, markeredgewidth=0)
+        axes.plot(*np.exp(pair).reshape(2, -1), "o", color=OURS, ms=size, alpha=0.6, mew=0)
         axes.set(title=title, xlim=ends, ylim=ends, aspect="equal")
         fold_axis(axes, "x")
         fold_axis(axes, "y")
@@ -36,11 +39,11 @@ def effects(table: pd.DataFrame, title: str) -> Figure:
     """Folds with their intervals. The index is a kind, which gives the colour, and a name."""
     figure = Figure((WIDTH, 1.1 + 0.17 * len(table)))
     axes, kinds = figure.subplots(), table.index.get_level_values(0)
-    for colour, kind in zip(PALETTE, kinds.unique(), strict=False):
+    for colour, kind in zip(_NOT_PROTOCOLS, kinds.unique(), strict=False):
         places, rows = np.flatnonzero(kinds == kind), table[kinds == kind]
         axes.hlines(places, rows["lower"], rows["upper"], color=colour)
         axes.plot(rows["estimate"], places, "o", color=colour, markersize=4, label=kind)
-    axes.axvline(1, color=GREY, linewidth=0.8)
+    axes.axvline(1, color=RAW, linewidth=0.8)
     axes.set_yticks(range(len(table)), map(label, table.index.get_level_values(1)), fontsize=8)
     axes.set(xlabel=title, ylim=(len(table), -1))
     figure.legend(loc="outside upper center", ncols=3)
@@ -48,18 +51,22 @@ def effects(table: pd.DataFrame, title: str) -> Figure:
 
 
 @styled
-def p_values(panels: Mapping[str, Mapping[str, Array]]) -> Figure:
-    """How often each test rejects at each level. An honest test follows the diagonal."""
-    figure = Figure((WIDTH, 3.6))
-    row = figure.subplots(1, len(panels), sharey=True)
+def p_values(panels: Mapping[str, Mapping[str, Array]], units: Sequence[str]) -> Figure:
+    """How often each test rejects at each level. A unit has the same line in every panel."""
+    figure = Figure((WIDTH, 2.9))
+    row, key = figure.subplots(1, len(panels), sharey=True), {}
+    lines = dict(zip(units, zip(_NOT_PROTOCOLS, ("-", "--", ":"), strict=False), strict=True))
     for axes, (title, curves) in zip(row, panels.items(), strict=True):
-        axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
-        for name, values in curves.items():
+        axes.plot([0, 1], [0, 1], color=RAW, linewidth=0.8)
+        for unit, values in curves.items():
             steps = np.r_[0, np.sort(values), 1], np.r_[np.linspace(0, 1, len(values) + 1), 1]
-            axes.step(*steps, where="post", label=name)
-        axes.set(title=title, xlabel="Level of the test")
-        axes.legend(loc="lower right")
-    row[0].set_ylabel("Share of random labels rejected")
+            colour, dashes = lines[unit]
+            (key[f"Label given to each {unit}"],) = axes.step(
+                *steps, dashes, where="post", color=colour, linewidth=1.8
+            )
+        axes.set(title=title, xlabel="Significance level")
+    row[0].set_ylabel("Share called significant")
+    figure.legend(key.values(), key, loc="outside lower center", ncols=3)
     return figure
 
 
@@ -68,14 +75,14 @@ def spike_ins(bias: pd.DataFrame, spiked: Array, shifts: pd.DataFrame) -> Figure
     """Log bias of native and `spiked` taxa (taxa by two terms), and the gap in each specimen."""
     figure = Figure((WIDTH, 3.4))
     first, second = figure.subplots(1, 2)
-    first.plot(*np.exp(bias[~spiked]).T.to_numpy(), ".", color=GREY, label="native")
-    first.plot(*np.exp(bias[spiked]).T.to_numpy(), "o", color=RED, label="spiked in")
+    first.plot(*np.exp(bias[~spiked]).T.to_numpy(), ".", color=RAW, label="Native")
+    first.plot(*np.exp(bias[spiked]).T.to_numpy(), "*", color=TRUTH, label="Spiked in")
     first.set(title="Fold bias of each taxon", xlabel=bias.columns[0], ylabel=bias.columns[1])
     fold_axis(first, "x")
-    for name, shift in shifts.items():
-        second.plot(shifts.index, np.exp(shift), "o", label=name)
-    second.axhline(1, color=GREY, linewidth=0.8)
-    second.set(title="Spike-ins relative to native taxa", xlabel="Individual", ylabel="Fold bias")
+    for (name, shift), shape in zip(shifts.items(), "sD", strict=True):
+        second.plot(shifts.index, np.exp(shift), shape, color=PROTOCOLS[str(name)[0]], label=name)
+    second.axhline(1, color=RAW, linewidth=0.8)
+    second.set(title="Spike-ins relative to native taxa", xlabel="Stool", ylabel="Fold bias")
     for axes in (first, second):
         fold_axis(axes, "y")
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
@@ -90,10 +97,10 @@ def relatedness(panels: Mapping[str, Relatedness]) -> Figure:
     nulls = [found.null for found in panels.values()]
     shapes = axes.violinplot(nulls, range(len(nulls)), vert=False, showextrema=False, widths=0.8)
     for body in np.ravel(shapes["bodies"]):  # type: ignore[call-overload]
-        body.set(color=GREY, alpha=0.4, linewidth=0)
+        body.set(color=RAW, alpha=0.4, linewidth=0)
     share, lower, upper = np.array([found.share for found in panels.values()]).T
-    axes.hlines(range(len(nulls)), lower, upper, color=BLUE)
-    axes.plot(share, range(len(nulls)), "o", color=BLUE)
+    axes.hlines(range(len(nulls)), lower, upper, color=OURS)
+    axes.plot(share, range(len(nulls)), "o", color=OURS)
     axes.set_yticks(range(len(nulls)), list(panels))
     axes.set_xlabel("Share of the variance in bias that relatives have in common")
     axes.invert_yaxis()

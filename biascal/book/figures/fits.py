@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from biascal.book.figures import WIDTH, legend_below, marker, taxon_label
-from biascal.plots.style import BLUE, GREY, label, styled
+from biascal.book.figures import WIDTH, legend_below, taxon_label
+from biascal.book.figures.colours import RAW, group, method
+from biascal.book.words import METHODS
+from biascal.plots.style import label, styled
 from biascal.simplex import Array
 
 
@@ -23,9 +25,9 @@ def efficiency_figure(
     order = np.log(estimate).mean(axis=0).argsort()
     for batch, nudge in enumerate(np.linspace(0.45, -0.45, len(batches) + 2)[1:-1]):
         middle, low, high = (part[batch, order] for part in (estimate, lower, upper))
-        rows, reach = np.arange(len(taxa)) + nudge, [middle - low, high - middle]
-        axes.errorbar(middle, rows, xerr=reach, markersize=3, linewidth=1.2, **marker(batch))
-    axes.axvline(1, color=GREY, linewidth=0.8, zorder=0)
+        rows, arms = np.arange(len(taxa)) + nudge, [middle - low, high - middle]
+        axes.errorbar(middle, rows, xerr=arms, markersize=3, linewidth=1.2, **group(batch))
+    axes.axvline(1, color=RAW, linewidth=0.8, zorder=0)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.set_yticks(range(len(taxa)), [taxon_label(name) for name in taxa[order]])
@@ -36,12 +38,13 @@ def efficiency_figure(
 
 @styled
 def residual_figure(panels: Mapping[str, tuple[Array, Array]]) -> Figure:
-    """Standardised residuals against expected shares, in one panel for each title."""
+    """Standardised residuals against expected shares, in one panel for each method."""
     figure = Figure((WIDTH, 2.9))
     row = figure.subplots(1, len(panels), sharey=True)
-    for axes, (title, (share, residuals)) in zip(row, panels.items(), strict=True):
-        axes.axhspan(-3, 3, color=GREY, alpha=0.2, linewidth=0)
-        axes.plot(share, residuals, ".", color=BLUE, markersize=4)
+    for axes, (name, (share, residuals)) in zip(row, panels.items(), strict=True):
+        axes.axhspan(-3, 3, color=RAW, alpha=0.2, linewidth=0)
+        axes.plot(share, residuals, ".", color=method(name)["color"], markersize=4)
+        title = f"{METHODS[name]}: {(np.abs(residuals) > 3).mean():.0%} beyond three"
         axes.set(title=title, xlabel="Expected share of reads", xlim=(0, 1.02))
     row[0].set_ylabel("Standardised residual")
     return figure

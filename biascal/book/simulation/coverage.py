@@ -36,7 +36,7 @@ def coverage_row(lower: Array, upper: Array, truth: Array) -> dict[str, Any]:
     """Coverage of all taxa at once over independent draws, with its 95% Wilson limits."""
     result = score(Prediction(np.full_like(lower, np.nan), lower, upper), truth)
     low, high = wilson_interval(result.contained, result.n)
-    row = {name: asdict(result)[name] for name in ("n", "contained", "empty", "mean_width")}
+    row = {name: asdict(result)[name] for name in ("n", "contained", "empty", "present_width")}
     return row | {"coverage": result.contained / result.n, "lower": low, "upper": high}
 
 

@@ -53,7 +53,7 @@ SCENARIOS = {
     "Twelve taxa": Scenario(range(1, 13), [1] * 12, [0.5, 2, 1] * 4),
     "Efficiency drift": Scenario(drift=(1, 1.5, 1, 1.5, 1)),
     "Contamination": replace(_SPARSE, contamination=0.003),
-    "Overdispersion": Scenario(concentration=300),
+    "Variation between libraries": Scenario(concentration=300),
     "Taxon absent from the calibrator": Scenario(calibrator=(1, 1, 1, 1, 0)),
 }
 
