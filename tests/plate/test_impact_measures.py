@@ -131,4 +131,5 @@ def test_rarefied_libraries_hold_as_many_taxa_whatever_their_depth(relative, lea
     reads[reads < least] = 0  # as a pipeline drops rare variants
     table = csr_array(closure(reads) if relative else reads.astype(float))
     held = (rarefy(table, relative, group, rng).reads > 0).sum(axis=1)
-    assert held[:100].mean() == pytest.approx(held[100:].mean(), rel=0.04)
+    # Thinning is exact. Dropping variants also inflates the rest, by the 7% of reads that go.
+    assert held[:100].mean() == pytest.approx(held[100:].mean(), rel=0.02 if least == 1 else 0.07)
