@@ -1,6 +1,6 @@
 """`python -m biascal`."""
 
-from biascal.cli import main
+from biascal.cli import console
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(console())

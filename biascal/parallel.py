@@ -7,30 +7,34 @@ from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from biascal.errors import InputError
+from biascal.options import Running, resolve
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _inside_task = ContextVar("inside_task", default=False)
+_one_process = ContextVar("one_process", default=True)
 _PATIENCE = 10  # seconds, for a scheduler to answer and for its first worker
 
 
 @contextmanager
 def workers(jobs: int = 1, scheduler: str | None = None) -> Iterator[None]:
     """Send the tasks started in this block to `jobs` processes, or to a Dask scheduler."""
-    if jobs == 0:
-        raise InputError("--jobs must be 1 or more, or -1 for every core.")
     with ExitStack() as stack:
         stack.enter_context(_thread_pools().limit(limits=1))
-        if scheduler:
-            stack.enter_context(_connect(scheduler))
-            stack.enter_context(parallel_config(backend="dask", n_jobs=-1))
-        else:
-            stack.enter_context(parallel_config(n_jobs=jobs))
+        alone = resolve(Running, {"jobs": jobs})["jobs"] == 1 and not scheduler
+        stack.callback(_one_process.reset, _one_process.set(alone))
+        if not alone:
+            from joblib import parallel_config  # here, to keep it out of most commands' start-up
+
+            if scheduler:
+                stack.enter_context(_connect(scheduler))
+                stack.enter_context(parallel_config(backend="dask", n_jobs=-1))
+            else:
+                stack.enter_context(parallel_config(n_jobs=jobs))
         yield
 
 
@@ -51,9 +55,14 @@ def run_tasks(
     pairs = zip(tasks, rng.spawn(len(tasks)), strict=True)
     if _inside_task.get():
         return [work(*pair) for pair in pairs]
-    # Dask would keep the only copy of a large argument on a worker, and lose it if that died.
-    calls = (delayed(partial(_on_one_thread, work, *pair))() for pair in pairs)
-    results = Parallel(return_as="generator")(calls)
+    if _one_process.get():
+        results = (_on_one_thread(work, *pair) for pair in pairs)
+    else:
+        from joblib import Parallel, delayed
+
+        # Dask would keep the only copy of a large argument on a worker, and lose it if that died.
+        calls = (delayed(partial(_on_one_thread, work, *pair))() for pair in pairs)
+        results = Parallel(return_as="generator")(calls)
     return list(tqdm(results, label, len(tasks), disable=None, leave=False, delay=2))
 
 

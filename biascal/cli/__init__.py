@@ -1,6 +1,7 @@
 """The command line: parse, call a workflow, write. The only place that exits."""
 
 import argparse
+import gc
 import pkgutil
 import signal
 import sys
@@ -11,6 +12,16 @@ from biascal import __doc__ as summary
 from biascal import __version__
 from biascal.cli import commands
 from biascal.errors import FitError, InputError, on_command_line
+
+
+def console() -> int:
+    """`main`, for a process that ends with it."""
+    # Loading the libraries makes a million lasting objects. Searching them for cycles again and
+    # again, and once more at exit, would take a fifth of a short run.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

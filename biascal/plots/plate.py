@@ -199,31 +199,28 @@ def contamination(samples: pd.DataFrame) -> Figure:
 
 @styled
 def control_chart(chart: pd.DataFrame) -> Figure:
-    """Each control's efficiencies over the runs, with limits of three times the noise."""
-    chart = chart.sort_values("batch", kind="stable")
+    """Each mock's departures over the runs, in units of the noise, from a `control_chart` table.
+
+    The members that depart most have a colour each.
+    """
+    chart = chart.assign(z=chart["departure"] / chart["sd"]).sort_values("batch", kind="stable")
     batch = chart.groupby("sample", sort=False)["batch"].first()
-    taxa = chart.groupby("taxon")["departure"].std().nlargest(12).index.sort_values()
-    columns = min(len(taxa), 4 if len(taxa) > 6 else 3)
-    n_rows = -(-len(taxa) // columns)
-    figure = Figure((6.8, 0.6 + 1.2 * n_rows))
-    panels = figure.subplots(n_rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    starts = np.flatnonzero(batch != batch.shift())
-    for axes, taxon in zip(panels, taxa, strict=False):
-        own = chart[chart["taxon"] == taxon]
-        places, limit = batch.index.get_indexer(own["sample"]), 3 * own["sd"]
-        axes.fill_between(places, -limit, limit, step="mid", color=GREY, alpha=0.2, linewidth=0)
-        for start in starts[1 : 4 * MOST_BATCHES]:
-            axes.axvline(start - 0.5, color=GREY, linewidth=0.5)
-        colours = np.where(own["departure"].abs() > limit, RED, BLUE)
-        axes.scatter(places, own["departure"], 9, colours)
-        axes.set_title(label(taxon, 29), fontsize=7)
-    for axes in panels[len(taxa) :]:
-        axes.set_visible(False)
+    named = chart["z"].abs().groupby(chart["taxon"]).max().nlargest(len(PALETTE)).index
+    places = batch.index.get_indexer(chart["sample"])
+    figure = Figure((6.8, 2.8))
+    axes, starts = figure.subplots(), np.flatnonzero(batch != batch.shift())
+    axes.axhspan(-3, 3, color=GREY, alpha=0.15, linewidth=0)
+    axes.vlines(starts[1:] - 0.5, 0, 1, GREY, linewidth=0.5, transform=axes.get_xaxis_transform())
+    rest = ~chart["taxon"].isin(named)
+    axes.plot(places[rest], chart["z"][rest], ".", color=GREY, markersize=3)
+    for taxon in named.sort_values():
+        own = chart["taxon"] == taxon
+        axes.plot(places[own], chart["z"][own], "o", markersize=3.5, label=label(taxon, 26))
     middles = (starts + np.r_[starts[1:], len(batch)] - 1) / 2
-    step = -(-len(starts) // 3)
-    panels[0].set_xticks(middles[::step], [label(name, 7) for name in batch.iloc[starts[::step]]])
-    figure.supylabel("log efficiency less the common one", fontsize=9)
-    figure.supxlabel("controls, by batch", fontsize=9)
+    step = -(-len(starts) // 6)
+    axes.set_xticks(middles[::step], [label(name, 14) for name in batch.iloc[starts[::step]]])
+    axes.set(xlabel="mocks, by batch", ylabel="departure, in s.d. of the noise")
+    figure.legend(loc="outside right center")
     return figure
 
 

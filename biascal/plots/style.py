@@ -6,6 +6,7 @@ from io import BytesIO
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -57,5 +58,8 @@ def png(figure: Figure, dpi: int = 150) -> bytes:
     """The figure as PNG bytes, the same on every run."""
     buffer = BytesIO()
     with mpl.rc_context(_STYLE):
-        figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
+        # `savefig` would draw it all twice, the first time only to lay it out.
+        usual, figure.dpi = figure.dpi, dpi
+        FigureCanvasAgg(figure).print_png(buffer, metadata={"Software": None})
+        figure.dpi = usual
     return buffer.getvalue()

@@ -155,7 +155,8 @@ def _batches(page: Page, result: Calibrated) -> None:
     page.table(table[shown], whole="batches.csv")
     page.figure(
         plots.control_chart(result.control_chart),
-        "Control chart. The band is three times the noise; red controls lie beyond it.",
+        "Control chart: each member's log efficiency in each mock, less the common one. The band "
+        "is three times the noise.",
     )
     if len(table) > 1:
         page.heading("Bias and noise of each batch")
