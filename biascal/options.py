@@ -171,13 +171,18 @@ _seed = number(lambda n: n >= 0, "be a whole number, zero or more", whole=True)
 _jobs = number(lambda n: abs(n) >= 1, "be 1 or more, or -1 for every core", whole=True)
 
 
-class Running(TypedDict, total=False):
+class Tasks(TypedDict, total=False):
+    """Random streams, and where work is done."""
+
+    seed: Annotated[int, Option("fixes every random draw", "N", _seed, SEED)]
+    jobs: Annotated[int, Option("processes; results do not depend on it", "N", _jobs, 1)]
+    scheduler: Annotated[str | None, Option("send tasks to a Dask cluster", "ADDRESS")]
+
+
+class Running(Tasks, total=False):
     """What every analysis takes."""
 
     level: Annotated[float, Option("confidence level", "X", _level, LEVEL)]
-    seed: Annotated[int, Option("results depend on nothing else that is random", "N", _seed, SEED)]
-    jobs: Annotated[int, Option("processes; results do not depend on it", "N", _jobs, 1)]
-    scheduler: Annotated[str | None, Option("send tasks to a Dask cluster", "ADDRESS")]
 
 
 def check_level(level: float) -> None:

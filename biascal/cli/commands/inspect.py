@@ -4,8 +4,9 @@ import argparse
 import json
 from typing import Any
 
-from biascal.cli.reading import add_reading, reading_options
+from biascal.cli.common import add_options, flags_given
 from biascal.errors import listing
+from biascal.options import Reading
 
 
 def add_parser(choices: Any) -> None:
@@ -15,7 +16,7 @@ def add_parser(choices: Any) -> None:
     parser.add_argument("file", metavar="FILE", help="the table, in any supported format")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--samples", metavar="FILE", help="sample sheet to check against it")
-    add_reading(parser)
+    add_options(parser, Reading, "reading the counts")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     from biascal.io.inspect import inspect
     from biascal.io.labels import abridged
 
-    found = inspect(args.file, samples=args.samples, **reading_options(args))
+    found = inspect(args.file, samples=args.samples, **flags_given(args, Reading))
     if args.json:
         keys = ("format", "samples", "taxa", "total", "kind", "notices")
         print(json.dumps({key: getattr(found, key) for key in keys}))

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from biascal.cli.common import add_common
+from biascal.cli.common import add_options, add_output, flags_given
+from biascal.options import Tasks, resolve
 
 
 def add_parser(choices: Any) -> None:
@@ -18,8 +19,8 @@ def add_parser(choices: Any) -> None:
     parser.add_argument(
         "--chapters", type=_numbers, metavar="LIST", help="run only these, such as 1-5,8"
     )
-    add_common(parser)
-    parser.set_defaults(jobs=-1)
+    add_output(parser)
+    add_options(parser, Tasks, "running; unless --jobs is given, on every core")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -31,10 +32,8 @@ def run(args: argparse.Namespace) -> None:
         quick=args.quick,
         example=args.example,
         chapters=args.chapters,
-        seed=args.seed,
-        jobs=args.jobs,
-        scheduler=args.scheduler,
         report=not args.no_report,
+        **resolve(Tasks, {"jobs": -1} | flags_given(args, Tasks)),
     )
     for group, outcomes in tally(claims).iterrows():
         print(f"{group}:", ", ".join(f"{n} {outcome}" for outcome, n in outcomes.items() if n))
