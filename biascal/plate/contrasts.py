@@ -120,7 +120,8 @@ def _known_amounts(plate: Plate, amount: Amount) -> dict[int | None, Array]:
     """Each sample's amount, by the spike's column; under None, its total load."""
     declared(CalibrateOptions)["amount_error"].read("amount_error", amount.error)
     spikes: list[int | None] = [plate.taxon(name, "--spike") for name in as_names(amount.spike)]
-    flag, spikes = ("--spike-amount", spikes) if spikes else ("--load", [None])
+    flag = "--spike-amount" if spikes else "--load"
+    spikes = spikes or [None]
     values = np.array(amount.value, object, ndmin=1).tolist()
     if len(values) not in (1, len(spikes)):
         raise InputError(f"{flag} was given {len(values)} times. Give it once, or for each spike.")

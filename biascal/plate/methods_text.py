@@ -44,7 +44,8 @@ def methods_text(
         ours, raw = tested.validation.iloc[0], tested.validation.iloc[1]
         sentences.append(
             f"They contained the nominal composition in {ours['contained']} of {ours['n']} "
-            f"held-out controls (mean width {ours['mean_width']:.3f}); the median L1 error was "
+            f"held-out controls (mean width over present taxa {ours['present_width']:.3f}); the "
+            f"median L1 error was "
             f"{ours['median_l1']:.3f}, against {raw['median_l1']:.3f} uncalibrated."
         )
     return " ".join(sentences)

@@ -20,7 +20,7 @@ _LIBRARIES = "ID,ID or COLUMN=VALUE,VALUE"
 def _pair(value: Any) -> list[str]:
     ids = value.split(",") if isinstance(value, str) else value
     if not isinstance(ids, Sequence) or len(ids) != 2:
-        raise ValueError("must be two sample ids, as in before,after")
+        raise ValueError("must be two sample ids joined by a comma, as in before,after")
     return [text(id).strip() for id in ids]
 
 

@@ -66,24 +66,30 @@ def wilson_interval(successes: int, trials: int, level: float = 0.95) -> tuple[f
     """
     square = float(ndtri((1 + level) / 2)) ** 2
     middle = successes + square / 2
-    reach = (square * (successes * (trials - successes) / trials + square / 4)) ** 0.5
-    lower, upper = ((middle + sign * reach) / (trials + square) for sign in (-1, 1))
+    margin = (square * (successes * (trials - successes) / trials + square / 4)) ** 0.5
+    lower, upper = ((middle + sign * margin) / (trials + square) for sign in (-1, 1))
     return (lower if successes > 0 else 0.0), (upper if successes < trials else 1.0)
 
 
 class Judged(NamedTuple):
-    """For each control: all taxa contained, mean width over the members, L1 error, empty set."""
+    """By mock: all taxa contained, mean width, L1 error, empty set.
+
+    `width` is over the members of any mock, and `present_width` over those of this one.
+    """
 
     contained: Array
     width: Array
     l1: Array
     empty: Array
+    present_width: Array
 
     def summary(self) -> dict[str, float]:
         """The columns of `validation.csv`. An empty set is a miss, and has no width."""
         found = tally(self.contained, self.width[~np.isnan(self.width)], self.l1, self.empty)
         columns = ("n", "contained", "mean_width", "median_l1", "empty", "mean_l1")
-        return {name: getattr(found, name) for name in columns}
+        present = self.present_width[~np.isnan(self.present_width)]
+        summary = {name: getattr(found, name) for name in columns}
+        return summary | {"present_width": float(present.mean()) if present.size else np.nan}
 
 
 def judge(prediction: Prediction, nominal: Array) -> Judged:
@@ -92,16 +98,18 @@ def judge(prediction: Prediction, nominal: Array) -> Judged:
     truth, members = closure(nominal * known), known & nominal.any(axis=0)
     inside = (covered(prediction, truth) | ~known).all(axis=1) & ~empty & known.any(axis=1)
     with np.errstate(invalid="ignore"):
-        width = (prediction.upper - prediction.lower).sum(axis=1, where=members) / members.sum(
-            axis=1
+        width, present = (
+            (prediction.upper - prediction.lower).sum(axis=1, where=cells) / cells.sum(axis=1)
+            for cells in (members, truth > 0)
         )
-    return Judged(inside, width, l1_distance(np.nan_to_num(prediction.estimate), truth), empty)
+    error = l1_distance(np.nan_to_num(prediction.estimate), truth)
+    return Judged(inside, width, error, empty, present)
 
 
-def as_promised(contained: int, n: int, level: float) -> bool:
-    """Whether so few controls would be contained by chance at least one time in twenty.
+def as_promised(contained: int, n: int, level: float, chance: float = 0.05) -> bool:
+    """Whether so few of `n` mocks would be contained with at least this `chance`.
 
     >>> as_promised(72, 78, 0.95), as_promised(70, 78, 0.95)
     (True, False)
     """
-    return bool(bdtr(contained, n, level) >= 0.05)
+    return bool(bdtr(contained, n, level) >= chance)

@@ -19,6 +19,7 @@ from biascal.plate.long_table import long_table
 from biascal.plate.options import PlateOptions
 from biascal.plate.reading import Plate, read_plate
 from biascal.plate.scores import as_promised, judge
+from biascal.simplex import Array
 
 UNCALIBRATED = "uncalibrated"
 _HELPS_BELOW = 0.9  # of the uncalibrated error
@@ -126,7 +127,9 @@ def hold_out(plate: Plate, fitted: Fitted) -> HeldOut:
         predicted = holdout.predict_mocks(fitted.fit, controls.mocks, settings)
     else:
         # The one-control method has nothing to fit without its calibrators.
-        needed = calibrators(members_only(controls)[0]) if settings.method == "one-control" else []
+        needed: Array | list[int] = (
+            calibrators(members_only(controls)[0]) if settings.method == "one-control" else []
+        )
         folds = composition_folds(controls.nominal, needed)
         predicted = holdout.held_out(controls, folds, settings, plate.rng())
         controls, ids = controls[folds != ALWAYS_TRAINS], ids[folds != ALWAYS_TRAINS]
@@ -158,7 +161,7 @@ def _findings(
         f"Calibration {'helps' if helps else 'does not help'}: the median L1 error of held-out "
         f"controls is {raw['median_l1']:.3f} without it and {ours['median_l1']:.3f} with it.",
         f"The {100 * level:g}% intervals contain every taxon in {ours['contained']} of {ours['n']} "
-        f"controls, at a mean width of {ours['mean_width']:.3f}"
+        f"controls, at a mean width of {ours['present_width']:.3f} over the taxa present"
         + ("." if holds else ": too few, so do not rely on them."),
     ]
     batches = fitted.batches

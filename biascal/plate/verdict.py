@@ -10,6 +10,7 @@ from biascal.errors import listing, worded
 from biascal.plate.fitting import Fitted
 from biascal.plate.reading import Plate
 from biascal.plate.roles import labelled_as_controls
+from biascal.plate.scores import as_promised
 from biascal.plate.validate import HeldOut
 from biascal.simplex import closure
 
@@ -22,6 +23,7 @@ STARVED = 0.25  # a member's share of the mocks' reads, over its nominal share
 LITTLE_MEASURED = 0.05  # of the median sample
 LARGE_ERROR = 0.25  # L1, of the median held-out mock
 VACUOUS_WIDTH, VACUOUS_RATIO = 0.5, 50  # a member's upper bound less its lower, and over it
+BY_CHANCE = 0.01  # below this, so few contained mocks are not put down to luck
 
 Reason = tuple[str, str]  # a severity and a sentence
 
@@ -84,8 +86,8 @@ def _held_out(plate: Plate, fitted: Fitted, tested: HeldOut | None) -> Iterator[
         yield "warn", "No mock could be held out, so nothing tests the calibration on these data."
     if not tested:
         return
-    error = tested.validation["median_l1"].iloc[0]
-    large = not error <= LARGE_ERROR
+    ours = tested.validation.iloc[0]
+    large = not ours["median_l1"] <= LARGE_ERROR
     if not tested.helps:
         yield "fail" if large else "warn", tested.findings[0]
     elif large:
@@ -94,9 +96,10 @@ def _held_out(plate: Plate, fitted: Fitted, tested: HeldOut | None) -> Iterator[
         yield "pass", tested.findings[0]
     held = tested.predictions.query("nominal > 0")
     major = held[held["nominal"] >= held["nominal"].median()]
-    wide = (held["upper"] - held["lower"]).mean() > VACUOUS_WIDTH
+    wide = ours["present_width"] > VACUOUS_WIDTH
     if not tested.holds:
-        yield "fail", tested.findings[1]
+        possible = as_promised(ours["contained"], ours["n"], plate.settings.level, BY_CHANCE)
+        yield "warn" if possible else "fail", tested.findings[1]
     elif wide or (major["upper"] > VACUOUS_RATIO * major["lower"]).mean() > MOSTLY:
         yield "warn", f"{tested.findings[1]} They are so wide that they say little."
     else:
@@ -154,9 +157,9 @@ def _mock_contents(plate: Plate, fitted: Fitted, contaminants: pd.DataFrame) -> 
         beside = f", while {listing(plate.taxa[starved], 4)} got few reads" * bool(starved.any())
         yield (
             "warn",
-            f"{listing(usual.index, 4)} is not in the mocks' label, yet makes up {usual.sum():.0%} "
-            f"of their reads{beside}. If it is a member, add it to the label or match it with "
-            "--name-map; as it stands it is unmeasured.",
+            f"Not in the mocks' label, yet {usual.sum():.0%} of their reads: "
+            f"{listing(usual.index, 4)}{beside}. Such a taxon is unmeasured. If it is a member, "
+            "add it to the label or match it with --name-map.",
         )
 
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
-from biascal.plots.style import BLUE, GREY, PALETTE, RED, label, styled
+from biascal.plots.style import BLUE, GREY, PALETTE, label, styled
 
 MOST_TAXA = 24
 MOST_BATCHES = 6
@@ -139,7 +139,7 @@ def one_sample(rows: pd.DataFrame) -> Figure:
     views = {title: table.nlargest(10, "estimate") for title, table in views.items() if len(table)}
     heights = [len(table) + 1 for table in views.values()] or [1]
     figure = Figure((6.8, 0.6 * len(heights) + 0.18 * sum(heights) + 0.3))
-    panels, marks = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0], {}
+    panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (title, table) in zip(panels, views.items(), strict=False):
         places = np.arange(len(table))
         for status, colour in (("measured", BLUE), ("unmeasured", PALETTE[1])):
@@ -154,8 +154,8 @@ def one_sample(rows: pd.DataFrame) -> Figure:
             axes.set_xlim(table["estimate"].min() / 30, 1)
             log_axis(axes)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
-        marks |= {line.get_label(): line for line in axes.lines}
-    figure.legend(marks.values(), marks, loc="outside lower center", ncols=3)
+    marks = {line.get_label(): line for axes in panels for line in axes.lines}
+    figure.legend(handles=marks.values(), loc="outside lower center", ncols=3)
     return figure
 
 

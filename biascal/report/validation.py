@@ -30,7 +30,8 @@ def add_validation(page: Page, checked: HeldOut) -> None:
     )
     page.table(checked.validation)
     page.text(
-        "A control is contained if all its taxa are. Width is the mean over the members. L1 error "
+        "A control is contained if all its taxa are. Mean width is over all members, and "
+        "present width over those that the control holds. L1 error "
         "runs from 0 to 2. The uncalibrated intervals allow for counting error alone.",
         "aside",
     )

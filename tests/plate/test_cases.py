@@ -122,7 +122,7 @@ def test_a_member_that_the_label_omits_is_kept_and_named(run):
     found = run("counts.csv --nominal nominal-7.csv --blanks B1,B2")
     own = found.shares.loc["Bacillus subtilis"]
     assert set(own.status) == {"unmeasured"} and (own.estimate > 0.7 * own.observed).all()
-    assert found.verdict != "pass" and "'Bacillus subtilis' is not in" in found.reasons
+    assert found.verdict != "pass" and "their reads: 'Bacillus subtilis'" in found.reasons
 
 
 def test_new_blanks_are_used_beside_a_saved_calibration(run):

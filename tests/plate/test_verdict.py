@@ -46,7 +46,7 @@ def test_a_member_under_another_name_never_passes(plate):
     counts = options["counts"]
     counts["renamed"], counts["t2"] = counts["t2"] - counts["t2"] // 13, counts["t2"] // 13
     result = calibrate(**options)
-    assert result.verdict != "pass" and "'renamed' is not in" in said(result)
+    assert result.verdict != "pass" and "their reads: 'renamed', while 't2' got few" in said(result)
 
 
 def test_a_blank_calibrated_as_a_sample_never_passes(plate):
