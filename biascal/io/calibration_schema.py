@@ -102,7 +102,7 @@ def restored_fit(content: Section) -> Calibration:
         return Conformal(model, ConformalFit(numbers(own["columns"], int), numbers(own["scores"])))
     if own := content.get("manuscript"):
         kind, names = _MANUSCRIPT[content["method"]]
-        fit = kind(**{k: own[k] if isinstance(own[k], int) else numbers(own[k])[()] for k in names})
+        fit = kind(**{k: numbers(own[k]) if isinstance(own[k], list) else own[k] for k in names})
         return ManuscriptFit(
             numbers(own["columns"], int), numbers(own["row_of_batch"], int), fit, model
         )

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import wrightomega, xlogy
 
-from biascal.models.lognormal.priors import REAGENT_MOLECULES
+from biascal.models.lognormal.priors import DROPOUT_RATE, REAGENT_MOLECULES
 from biascal.simplex import Array
 
 
@@ -21,7 +21,8 @@ def linearise(reads: Array, psi: Array, mean: Array, variance: Array) -> tuple[A
     """A normal reading of a count whose log expectation is normal, by Laplace's method.
 
     Returns the reading, its precision, and the log of the count's marginal likelihood. The mode
-    has a closed form, so a zero is a low count and needs no pseudocount.
+    has a closed form, so a zero is a low count and needs no pseudocount. A count may also have
+    dropped out to y with chance 1 / (y + 1)(y + 2), and then says nothing.
     """
     molecules = reads / psi
     curvature = wrightomega(mean + variance * molecules + np.log(variance / psi)) + 1e-300
@@ -31,7 +32,10 @@ def linearise(reads: Array, psi: Array, mean: Array, variance: Array) -> tuple[A
     # A zero has a probability, and any other count the saddlepoint density.
     normaliser = xlogy(reads > 0, 2 * np.pi * psi * reads) + np.log1p(curvature)
     evidence = -half_deviance - ((mode - mean) ** 2 / variance + normaliser) / 2
-    return mode + molecules / expected - 1, np.maximum(expected, 1e-9), evidence
+    either = np.logaddexp(evidence, np.log(DROPOUT_RATE / (reads + 1) / (reads + 2)))
+    informative = np.exp(evidence - either)
+    precision = informative * expected / (1 + (1 - informative) * curvature)
+    return mode + molecules / expected - 1, np.maximum(precision, 1e-9), either
 
 
 def count_limits(counts: Array, z: ArrayLike) -> tuple[Array, Array]:

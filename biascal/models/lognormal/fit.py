@@ -92,6 +92,8 @@ class LognormalFit:
         posterior, run = self.posterior, self.run_of_batch[batch]
         covariance = posterior.covariance[run] + np.diag(posterior.variance[run])
         variance = (self.centring @ covariance * self.centring).sum(axis=1)[self.in_panel]
+        # Student's law has less information than the weights of its normal stand-in suggest.
+        variance *= (priors.TAIL_DF + 3) / (priors.TAIL_DF + 1)
         factor = np.exp(run_error(posterior, run).critical(1 - level) * np.sqrt(variance.clip(0)))
         efficiency = self.efficiency(batch)[self.panel]
         return Prediction(efficiency, efficiency / factor, efficiency * factor)

@@ -243,6 +243,12 @@ class _Propagation:
         within[:, -1, -1] = variance[-1]
         correlation = (within / np.sqrt(variance.T[:, None] * variance.T[..., None])).mean(axis=0)
 
+        # The controls' mean factor was fitted as part of the bias.
+        logs = self._estimates(variance[:-1].min(axis=0))
+        covariance += (
+            scales["factor"].mean_square / len(self.design) * logs[:, None] * logs[..., None]
+        )
+
         of_study, of_run, *_ = self.scales["noise"]
         spread = log_normal_laws(priors.NOISE_SPREAD)[0]
         run_noise = [summarised(row) for row in np.r_[of_run, of_study @ spread] @ spread]
@@ -250,7 +256,7 @@ class _Propagation:
         in_run[:, -1] = 1
         repeatability = 1 / np.maximum(self._model().precision @ in_run, 1e-9).T
         return Posterior(
-            self._estimates(variance[:-1].min(axis=0)),
+            logs,
             variance,
             covariance,
             correlation,
@@ -268,7 +274,7 @@ class _Propagation:
         Slight shrinkage gains next to nothing, and without it a clear bias is corrected in full.
         """
         shrinkage = error_variance / self.variance["efficiency"]
-        flattening = np.hypot(1, priors.WEAK_SHRINKAGE / shrinkage)
+        flattening = np.hypot(1, np.minimum(priors.WEAK_SHRINKAGE / shrinkage, 30) ** 2)
         flat, mean = Solution(self._model(flattening)).effects, self.solution.effects
         flat[:, 0] += (mean - flat)[:, 0].mean()  # the typical taxon stays where it was
         return np.asarray(self.sums @ flat.T)

@@ -43,6 +43,7 @@ LOW_TAIL_DF = 3  # for efficiencies below the typical one
 UNBIASED_RATE, UNBIASED = 0.1, LogNormal(0.05, 0.5)  # of a protocol with next to no bias
 NOISE_SPREAD = 0.35  # log s.d. of the noise between runs, and between a run's libraries
 RUN_SPREAD = 1.0  # log s.d. of the size of a run's departure, so that an odd run is not pooled
+DROPOUT_RATE = 0.005  # of a control that all but loses a member, however many molecules it had
 RELATIVES_SD = 0.6  # of the log efficiency of other sequences in a member's column
 REAGENT_MOLECULES = 1000  # a library that is half reagent reads has so many of its own
 
