@@ -50,6 +50,9 @@ class Experiment:
         The sample sheet as text, in the row order of `reads`; "" where a cell is empty.
     batch
         The batch of each library; `ONE_BATCH` throughout when none was named.
+    lineages
+        For each of `taxa`, the lineage of its most abundant feature down to the rank that was
+        summed to, or else its name. `io.lineage.parse` takes one apart.
     relatives
         Libraries by taxa: the fraction of a member's reads that come from other sequences than
         the mock's own. It is 1 where the table stops at the genus of a member that is a species.
@@ -60,6 +63,8 @@ class Experiment:
         It can run to thousands of rows; `io.matching.match_summary` shortens it for print.
     notices
         What a reader of the results should know about how the input was understood.
+    warnings
+        Those of the notices that cast doubt on a match, and so on the calibration.
     """
 
     reads: csr_array
@@ -70,10 +75,12 @@ class Experiment:
     sheet: pd.DataFrame
     batch: pd.Series
     features: Features
+    lineages: list[str]
     relatives: csr_array
     own_features: Mapping[str, Sequence[str]] = field(default_factory=dict)
     matches: pd.DataFrame = field(default_factory=pd.DataFrame)
     notices: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_frame(
@@ -87,19 +94,10 @@ class Experiment:
         """Wrap a table (libraries by taxa) that needs no reading, summing or matching."""
         reads, taxa = csr_array(counts.to_numpy(float)), counts.columns
         features = Features(reads, taxa, list(taxa), np.arange(len(taxa)))
-        no_relatives = csr_array(reads.shape)
-        return cls(reads, counts.index, taxa, kind, nominal, sheet, batch, features, no_relatives)
+        about = features, list(taxa), csr_array(reads.shape)
+        return cls(reads, counts.index, taxa, kind, nominal, sheet, batch, *about)
 
     @cached_property
     def counts(self) -> pd.DataFrame:
         """`reads` as a dense frame, made on first use. It takes 8 bytes a cell, zeros too."""
         return pd.DataFrame(self.reads.toarray(), self.ids, self.taxa, copy=False)
-
-    @cached_property
-    def lineages(self) -> list[str]:
-        """For each of `taxa`, the lineage of its most abundant feature, or else its name."""
-        lineages, features = list(self.taxa), self.features
-        for at in np.argsort(features.reads.sum(axis=0), kind="stable").tolist():
-            if features.taxon[at] >= 0:
-                lineages[features.taxon[at]] = features.lineages[at]
-        return lineages

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import pkgutil
 import signal
 import sys
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}").add_parser(choices)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows redirects in cp1252, which lacks ł
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = parser.parse_args(argv)
 
     # Termination unwinds as Ctrl-C does, so scratch files and workers are cleaned up.

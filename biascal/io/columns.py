@@ -1,6 +1,7 @@
 """From features to the columns of an analysis: excluding, and summing to ranks and members."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,22 @@ import pandas as pd
 from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.labels import as_names, loose, nearest
-from biascal.io.lineage import FAMILY, parse
+from biascal.io.lineage import parse
 from biascal.io.matching import MATCH_COLUMNS, Matcher, match_notices, match_table
 from biascal.io.name_map import NameMap
-from biascal.io.search import SAME_NAME, Search
+from biascal.io.search import Search
+from biascal.io.standards import may_be_unseen, unseen_members
 from biascal.io.taxonomy import labels_at
-from biascal.simplex import Array
+
+
+class Columns(NamedTuple):
+    """Each feature's column, the controls' shares of the members' columns, and how they matched."""
+
+    labels: list[str]
+    nominal: pd.DataFrame
+    matches: pd.DataFrame
+    notices: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 def exclude_taxa(
@@ -42,54 +53,58 @@ def exclude_taxa(
     return table.keep(keep.tolist()), kept
 
 
-def sum_to_members(
+def assign_columns(
     table: FeatureTable,
     nominal: pd.DataFrame,
     saved: Sequence[str],
+    own: Mapping[str, Sequence[str]],
     rank: int | None,
     name_map: NameMap,
     spike_in: bool,
-) -> tuple[FeatureTable, list[str], pd.DataFrame, pd.DataFrame]:
-    """The table with notices, each feature's column, the controls' shares, and the matches."""
-    labels = labels_at(table, rank)
+    is_standard: bool,
+) -> Columns:
+    """Give each member of the controls, and each `saved` one, a column; the rest go by `rank`."""
+    labels, notices = labels_at(table, rank), []
     if len(emptied := nominal.index[~nominal.any(axis=1)]):
         raise InputError(f"--exclude leaves no member in {listing(emptied)}. Exclude fewer.")
-    matches = pd.DataFrame(columns=MATCH_COLUMNS)
-    if len(nominal) or saved:
-        shares = _mean_shares(table, nominal.index[:0] if spike_in else nominal.index)
-        matcher = Matcher(Search(table), labels, rank, name_map, shares)
-        old, new = matcher.find(saved, may_lack=True), matcher.find(list(nominal.columns))
-        columns = matcher.columns(new, old)
-        nominal = nominal.T.groupby(columns, sort=False).sum().T
-        _check_distinct(old, table.name)
-        if lacking := [member for member in saved if not old[member]]:
-            table = table.noting(
-                f"No feature matches {listing(lacking)} of the saved calibration, so these have no "
-                "reads. If they are there under other names, give --name-map."
-            )
-        found = {m: features for m, features in old.items() if m not in columns.values()}
-        # A new control's member takes the saved column's features, so the efficiencies compare.
-        found |= {m: old.get(columns[m]) or features for m, features in new.items()}
-        columns = {member: member for member in saved} | columns
-        matches = match_table(matcher.search, found, columns)
-        taken = {at: columns[member] for member, features in found.items() for at in features}
-        names = set(matches["taxon"])
-        labels = [
-            taken.get(at) or (f"{label} (other)" if label in names else label)
-            for at, label in enumerate(labels)
-        ]
-        table = table.noting(*match_notices(matches), *_unused(name_map, list(found)))
-        if (matches["evidence"] != SAME_NAME).any():
-            table = table.noting(*_left_over(matcher.search, shares, set(taken)))
-    return table, labels, nominal.div(nominal.sum(axis=1), axis=0), matches
-
-
-def _mean_shares(table: FeatureTable, samples: pd.Index) -> Array:
-    totals = table.totals
-    chosen = pd.Index(table.samples).isin(samples) & (totals > 0)
-    weights = np.zeros(len(totals))
-    weights[chosen] = 1 / totals[chosen] / max(chosen.sum(), 1)
-    return weights @ table.values
+    if not len(nominal) and not saved:
+        return Columns(labels, nominal, pd.DataFrame(columns=MATCH_COLUMNS))
+    nominal = nominal.div(nominal.sum(axis=1), axis=0)
+    matcher = Matcher(
+        Search(table), labels, rank, name_map, nominal[: 0 if spike_in else None], own
+    )
+    old = matcher.find(saved, saved)
+    optional = may_be_unseen(nominal, matcher.search) if is_standard else []
+    new = matcher.find(list(nominal.columns), optional)
+    if optional and (
+        unseen := unseen_members(table, nominal, {m: new[m] for m in optional}, spike_in)
+    ):
+        nominal = nominal.drop(columns=unseen)
+        nominal, new = nominal.div(nominal.sum(axis=1), axis=0), {m: new[m] for m in nominal}
+        notices.append(
+            f"Left out of the standard, as the assay does not see them or they are too rare to "
+            f"expect at this depth: {listing(unseen, 20)}. They stay unmeasured."
+        )
+    _check_distinct(old, table.name)
+    if lacking := [member for member in saved if not old[member]]:
+        notices.append(
+            f"No feature matches {listing(lacking)} of the saved calibration, so these have no "
+            "reads. If they are there under other names, give --name-map."
+        )
+    columns = matcher.columns(new, old)
+    found = {m: features for m, features in old.items() if m not in columns.values()}
+    # A new control's member takes the saved column's features, so the efficiencies compare.
+    found |= {m: old.get(columns[m]) or features for m, features in new.items()}
+    matches = match_table(matcher.search, found, {member: member for member in saved} | columns)
+    taken = dict(zip(matches["feature"], matches["taxon"], strict=True))
+    names = set(matches["taxon"])
+    labels = [
+        taken.get(id) or (f"{label} (other)" if label in names else label)
+        for id, label in zip(table.features, labels, strict=True)
+    ]
+    notices += [*match_notices(matches), *_unused(name_map, [*found, *nominal])]
+    nominal = nominal.T.groupby(columns, sort=False).sum().T
+    return Columns(labels, nominal, matches, notices, matcher.warnings(found))
 
 
 def _check_distinct(saved: dict[str, dict[int, str]], name: str) -> None:
@@ -106,14 +121,3 @@ def _unused(name_map: NameMap, members: list[str]) -> list[str]:
     idle = dict.fromkeys(member for member, _, feature in name_map.rows if feature not in used)
     notice = f"{name_map.name}: these are not members, and were ignored: {listing(idle)}."
     return [notice] if idle else []
-
-
-def _left_over(search: Search, shares: Array, taken: set[int]) -> list[str]:
-    """Classifiers often stop at a member's family, which then looks like a contaminant."""
-    families = {search.taxa[at].ranks[FAMILY] for at in taken} | {""}
-    return [
-        f"{search.table.features[at][:80]!r} ({search.taxa[at].label()}) holds {shares[at]:.0%} of "
-        "the controls and matches no member. If it is one, say so with --name-map."
-        for at in np.flatnonzero(shares >= 0.02)
-        if at not in taken and search.taxa[at].ranks[FAMILY] in families
-    ]

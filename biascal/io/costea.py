@@ -3,9 +3,10 @@
 import pandas as pd
 
 from biascal.experiment import Experiment
-from biascal.io.lineage import GENUS, parse
+from biascal.io.lineage import parse
 from biascal.io.load import load_experiment, read_sheet
 from biascal.io.public import public_file
+from biascal.io.ranks import GENUS
 from biascal.io.sheet import open_sheet
 
 PRESENT_ABOVE = 1000  # reads, summed over a specimen's runs
@@ -42,7 +43,7 @@ def phase2_libraries() -> Experiment:
 def phase2_genera(taxa: pd.Index) -> pd.Series:
     """The genus in each mOTU's name; missing where the name stops at a higher rank."""
     genera = pd.Series([parse(name).ranks[GENUS] for name in taxa], taxa)
-    return genera.mask(genera.str.contains(r"ales$|aceae$|^Firmicutes$|(?i:^bacteri)"))
+    return genera.mask(genera.str.contains(r"^$|^Firmicutes$|(?i:^bacteri)"))
 
 
 def phase3() -> Experiment:

@@ -1,79 +1,100 @@
 """The table of counts, from any source."""
 
+import os
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
+import pandas as pd
+from scipy.sparse import block_diag
 
 from biascal.errors import InputError, listing
+from biascal.io.amounts import with_kind, without_summaries
 from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
-from biascal.io.formats.profilers import one_rank, read_profile
+from biascal.io.formats.profilers import read_profile
 from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
-from biascal.io.labels import locate
-from biascal.io.numbers import are_wholes
+from biascal.io.labels import shared_ending
+from biascal.io.one_rank import one_rank
 from biascal.io.orientation import BY_LOOKS, ORIENTATIONS, samples_in_rows
-from biascal.io.source import Source
+from biascal.io.source import Source, files_of
 
 
 def read_counts(
     source: Source, clues: Clues, table: str | None, rank: int | None, excluded: Sequence[str]
 ) -> FeatureTable:
-    """The checked table, with `relative` settled. `rank` chooses among MetaPhlAn's rows.
+    """The checked table, with `relative` settled. `rank` chooses among overlapping rows.
 
     The `excluded` features stay in, but need not look like reads.
     """
-    content = open_source(source, "counts", table)
-    if isinstance(content, Grid):
-        content = _from_grid(content, clues, table).noting(*content.notices)
-    elif _is_transposed(content, clues):
-        swapped = content.values.T, content.features, content.samples
-        content = FeatureTable(content.name, content.format, *swapped, relative=content.relative)
-        content = content.noting(f"{content.name}: was transposed, as its samples were taxa.")
-    return _with_kind(one_rank(content.checked(), rank), excluded)
+    if (files := files_of(source)) is None:
+        return with_kind(_read_one(source, clues, table, rank), excluded)
+    name = str(source) if isinstance(source, str | os.PathLike) else "the counts files"
+    if not files:
+        raise InputError(f"{name}: holds no files. Check the path.")
+    tables = [_read_one(file, clues, table, rank) for file in files]
+    return with_kind(_merged(name, tables).checked(), excluded)
 
 
-def _is_transposed(table: FeatureTable, clues: Clues) -> bool:
+def _read_one(source: Source, clues: Clues, label: str | None, rank: int | None) -> FeatureTable:
+    content = open_source(source, "counts", label)
+    if isinstance(content, FeatureTable):
+        return one_rank(_oriented(content, clues).checked(), rank)
+    if table := read_profile(content, label, clues.decimal):
+        return one_rank(table.noting(*content.notices).checked(), rank)
+    table = one_rank(_from_grid(content, clues).noting(*content.notices).checked(), rank)
+    return without_summaries(table, clues.known)
+
+
+def _oriented(table: FeatureTable, clues: Clues) -> FeatureTable:
     """A sparse frame may run either way. BIOM may not, but is easily built the wrong way round."""
     is_frame = table.format == "DataFrame"
     if is_frame and clues.orientation:
-        return clues.orientation == ORIENTATIONS[1]
-    if table.lineages:
-        return False
-    evidence = samples_in_rows(table.samples, table.features, np.zeros((1, 1)), "", clues.known)
-    return evidence < (0 if is_frame else -BY_LOOKS)
+        transposed = clues.orientation == ORIENTATIONS[1]
+    else:
+        evidence = (
+            0 if table.lineages else samples_in_rows(table.samples, table.features, "", clues.known)
+        )
+        transposed = evidence < (0 if is_frame else -BY_LOOKS)
+    if not transposed:
+        return table
+    swapped = table.values.T, table.features, table.samples
+    table = FeatureTable(table.name, table.format, *swapped, relative=table.relative)
+    return table.noting(f"{table.name}: was transposed, as its samples were taxa.")
 
 
-def _from_grid(grid: Grid, clues: Clues, label: str | None) -> FeatureTable:
-    if profile := read_profile(grid, label, clues.decimal):
-        return profile
+def _from_grid(grid: Grid, clues: Clues) -> FeatureTable:
     table, evidence = read_table(grid, clues)
     if not evidence:
         raise InputError(
             f"{grid.name}: nothing shows whether its rows ({listing(table.samples, 3)}) or its "
-            f"columns ({listing(table.features, 3)}) are the samples. Give --orientation "
-            "samples-in-rows or --orientation samples-in-columns."
+            f"columns ({listing(table.features, 3)}) are the samples. Give "
+            "--orientation=samples-in-rows or --orientation=samples-in-columns."
         )
     return table
 
 
-def _with_kind(table: FeatureTable, excluded: Sequence[str]) -> FeatureTable:
-    """Reads are whole numbers that do not sum to 1 or 100 in every sample."""
-    dropped = set(locate(excluded, table.features).values())
-    kept = table.keep([feature not in dropped for feature in table.features])
-    if table.relative or are_wholes(table.totals) or are_wholes(kept.totals):
-        return replace(table, relative=True)
-    if not kept.find(lambda values: values != np.rint(values))[0]:
-        return table
-    fractions, place = kept.find(lambda values: abs(values - np.rint(values)) > 1e-12 * values)
-    if not fractions:  # shares multiplied back into reads carry rounding error
-        return replace(table, values=np.rint(table.values))
-    if fractions < kept.find(lambda values: values > 0)[0] / 2:
+def _merged(name: str, tables: list[FeatureTable]) -> FeatureTable:
+    """One table of several files' samples; a feature that a file omits has no reads there."""
+    if len(kinds := {(table.format, table.relative): table.name for table in tables}) > 1:
         raise InputError(
-            f"{place} is not a whole number, though most others are. Correct or round it; if it "
-            "is no taxon, drop it with --exclude."
+            f"{name}: mixes kinds of file, such as {listing(kinds.values())}. Keep one kind, or "
+            "give a pattern in quotes, such as 'results/*.bracken'."
         )
-    return replace(table, relative=True).noting(
-        f"{table.name}: its values are not whole numbers, so they count as shares, not reads."
+    samples = [id for table in tables for id in table.samples]
+    if len(samples) == len(tables) > 1:
+        samples = samples if len(set(samples)) > 1 else [Path(t.name).stem for t in tables]
+        ending = re.search(r"\.[A-Za-z].*|$", shared_ending(samples))
+        samples = [id.removesuffix(ending[0] if ending else "") for id in samples]
+    features = [id for table in tables for id in table.features]
+    has_lineages = any(table.lineages for table in tables)
+    lineages = [lineage for table in tables for lineage in table.names] if has_lineages else None
+    sheets = [table.sheet for table in tables if table.sheet is not None]
+    sheet = pd.concat(sheets).fillna("").set_axis(samples) if len(sheets) == len(tables) else None
+    values, first = block_diag([table.values for table in tables]), tables[0]
+    merged = FeatureTable(
+        name, first.format, values, samples, features, lineages, sheet, first.relative
     )
+    notices = {n.replace(table.name, name): 0 for table in tables for n in table.notices}
+    return merged.sum_by(features).noting(*notices)

@@ -1,25 +1,26 @@
 """A table of samples by features, as every format's reader returns it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from biascal.errors import InputError
 from biascal.experiment import Kind
 from biascal.io.labels import abridged, check_unique
-from biascal.io.source import MAX_CELLS
 from biascal.simplex import Array
 
 
 @dataclass(frozen=True)
 class FeatureTable:
-    """`values` is an array or a SciPy sparse array, with samples as rows.
+    """`values` has samples as rows, and becomes a CSR array of floats with no stored zeros.
 
     `lineages` and `sheet` are the taxonomy and sample metadata that the file itself carries.
-    `relative` is true where the values are shares, not reads.
+    `relative` is true where the values are shares, not reads. `ranks` are the positions in
+    `RANKS` that the file gives its features, NaN for any other rank.
     """
 
     name: str
@@ -31,6 +32,15 @@ class FeatureTable:
     sheet: pd.DataFrame | None = None
     relative: bool = False
     notices: tuple[str, ...] = ()
+    ranks: Array | None = None
+
+    def __post_init__(self) -> None:
+        values = csr_array(self.values, dtype=float)
+        if not (values.has_canonical_format and values.data.all()):
+            values = values.copy()  # it may be the caller's
+            values.sum_duplicates()
+            values.eliminate_zeros()
+        object.__setattr__(self, "values", values)
 
     @property
     def names(self) -> list[str]:
@@ -41,7 +51,7 @@ class FeatureTable:
     @property
     def totals(self) -> Array:
         """Each sample's sum."""
-        return np.asarray(self.values.sum(axis=1)).ravel()
+        return np.asarray(self.values.sum(axis=1))
 
     @property
     def kind(self) -> Kind:
@@ -50,20 +60,13 @@ class FeatureTable:
 
     def find(self, test: Callable[[Array], Array]) -> tuple[int, str]:
         """How many values pass a test that zero fails, and the first of them for a message."""
-        if isinstance(self.values, np.ndarray):
-            counts = np.array([np.count_nonzero(test(row)) for row in self.values])
-        else:
-            passed = self.values.tocsr(copy=True)
-            passed.data = test(passed.data)
-            counts = np.asarray(passed.sum(axis=1)).ravel()
-        if not counts.any():
+        if not len(passed := np.flatnonzero(test(self.values.data))):
             return 0, ""
-        row = int(np.flatnonzero(counts)[0])
-        values = _dense(self.values[[row]])[0]
-        column = int(test(values).argmax())
-        return int(counts.sum()), (
+        at = passed[0]
+        row, column = np.searchsorted(self.values.indptr, at, "right") - 1, self.values.indices[at]
+        return len(passed), (
             f"{self.name}, sample {self.samples[row]!r}, taxon "
-            f"{abridged(self.features[column])!r}: the value {values[column]:.10g}"
+            f"{abridged(self.features[column])!r}: the value {self.values.data[at]:.10g}"
         )
 
     def noting(self, *notices: str) -> "FeatureTable":
@@ -76,15 +79,17 @@ class FeatureTable:
             raise InputError(f"{self.name}: has no samples or no taxa. Export the table again.")
         check_unique(self.samples, "sample id", self.name)
         check_unique(self.features, "taxon", self.name)
-        count, place = self.find(lambda values: ~np.isfinite(values) | (values < 0))
-        if count:
-            cause = "negative" if self.find(lambda values: values < 0)[1] == place else "missing"
-            raise InputError(f"{place} is {cause}. Give untransformed amounts, with 0 for none.")
+        negative, missing = self.find(lambda x: x < 0)[1], self.find(lambda x: ~np.isfinite(x))[1]
+        if negative or missing:
+            cause = (
+                f"{negative} is negative, as logs can be" if negative else f"{missing} is missing"
+            )
+            raise InputError(f"{cause}. Give untransformed amounts, with 0 for none.")
         return self
 
-    def keep(self, wanted: Sequence[bool]) -> "FeatureTable":
+    def keep(self, wanted: Sequence[bool] | Array) -> "FeatureTable":
         """The features where `wanted` is true."""
-        at = np.flatnonzero(wanted)
+        at = np.flatnonzero(wanted).tolist()
         if len(at) == len(self.features):
             return self
         return replace(
@@ -92,30 +97,27 @@ class FeatureTable:
             values=self.values[:, at],
             features=[self.features[i] for i in at],
             lineages=self.lineages and [self.lineages[i] for i in at],
+            ranks=None,
         )
 
-    def sum_by(self, labels: Sequence[str], required: Iterable[str] = ()) -> "FeatureTable":
-        """Sum the features that share a label. A `required` label that none has gets zeros."""
-        position = {label: at for at, label in enumerate(dict.fromkeys([*labels, *required]))}
-        values = self.values
-        if list(position) != list(labels):
-            from scipy.sparse import csr_array
-
-            cells = (np.arange(len(labels)), [position[label] for label in labels])
-            values = values @ csr_array((np.ones(len(labels)), cells), (len(labels), len(position)))
-        return replace(self, values=values, features=list(position), lineages=None)
+    def sum_by(self, labels: Sequence[str]) -> "FeatureTable":
+        """Sum the features that share a label. Each sum keeps its first feature's lineage."""
+        columns, distinct = pd.factorize(np.array(labels, object))
+        first = np.unique(columns, return_index=True)[1]
+        lineages = self.lineages and [self.lineages[at] for at in first]
+        values = sum_columns(self.values, columns, len(distinct))
+        return replace(self, values=values, features=list(distinct), lineages=lineages, ranks=None)
 
     def frame(self) -> pd.DataFrame:
         """The dense table."""
-        if len(self.samples) * len(self.features) > MAX_CELLS:
-            raise InputError(
-                f"{self.name}: {len(self.samples):,} samples by {len(self.features):,} taxa is "
-                f"past the limit of {MAX_CELLS:,} cells for an analysis. Sum the features with "
-                "--taxonomy and --rank genus, or split the samples."
-            )
-        samples, taxa = pd.Index(self.samples, name="sample"), pd.Index(self.features, name="taxon")
-        return pd.DataFrame(_dense(self.values), samples, taxa, dtype=float, copy=False)
+        return pd.DataFrame(self.values.toarray(), self.samples, self.features)
 
 
-def _dense(values: Any) -> Array:
-    return values if isinstance(values, np.ndarray) else values.toarray()
+def sum_columns(values: csr_array, into: Array, n_columns: int) -> csr_array:
+    """Add each column to the one that `into` gives it; -1 leaves it out."""
+    if np.array_equal(into, np.arange(n_columns)):
+        return values
+    at = np.flatnonzero(into >= 0)
+    summed = values @ csr_array((np.ones(len(at)), (at, into[at])), (len(into), n_columns))
+    summed.sort_indices()
+    return summed

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-import numpy as np
 import pandas as pd
 
+from biascal.errors import worded
 from biascal.experiment import Kind
 from biascal.io.columns import exclude_taxa
-from biascal.io.lineage import rank_index
 from biascal.io.load import Reading, Source, load_features
+from biascal.io.ranks import rank_index
 from biascal.io.taxonomy import labels_at
 
 
@@ -68,8 +68,8 @@ def inspect(
         table.format,
         table.kind,
         pd.Series(summed.totals, summed.samples),
-        pd.Series(np.asarray(summed.values.sum(axis=0)).ravel(), summed.features),
+        pd.Series(summed.values.sum(axis=0), summed.features),
         table.lineages is not None,
         pd.DataFrame(index=table.samples) if table.sheet is None else table.sheet,
-        table.notices,
+        tuple(map(worded, table.notices)),
     )

@@ -3,38 +3,42 @@
 import difflib
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import takewhile
 
 from biascal.errors import InputError, listing
 
 # These patterns are matched against the whole of `bare(header)`.
-SAMPLE = r"x?(sample|library|specimen|control|mock)s?(id|name)?|run(accession)?"
+SAMPLE = r"x?(sample|library|specimen|control|mock)s?(id|name)?|run(accession)?|file(name)?"
+TAXID = r"(ncbi|clade)?tax(onomy|on)?ids?"
 TAXON = (
     r"x?(otu|asv|zotu|motu|feature|taxon|taxa|organism|clade|member|observation)s?(id|name)?"
     r"|(species|genus|strain|scientific)(name)?|taxonomy|lineage|consensustaxonomy"
 )
 ID = rf"{SAMPLE}|{TAXON}|id|name|index|rownames?|unnamed0"
-LINEAGE = r"(consensus)?(taxonomy|lineage)|taxon|classification|taxpath"
+LINEAGE = r"(consensus)?(taxonomy|lineage)|tax|taxon|classification|taxpath"
 SHARE = r"(rel|relative)abundance|proportion|percent(age)?|fraction|share"
 AMOUNT = (
-    rf"{SHARE}|(read|raw)?counts?|n|n?reads|abundance|value|freq|frequency|parts|nominal|expected"
+    rf"{SHARE}|(read|raw|obs|observed)?counts?|n|n?reads|abundance|value|freq|frequency|parts|nominal|expected"
     r"|actual|observed|newestreads"
 )
 TOTAL = (
     r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?"
-    r"|summe|gesamt|totaa?le?|somme|suma"
+    r"|summe|gesamt|totaa?le?|somme|suma|all(samples)?|overall"
 )
 ABOUT_FEATURES = (
-    r"(ncbi|clade)?tax(onomy|on)?ids?|confidence|consensus|(seq|sequence)?length|size|identity"
+    rf"{TAXID}|(id|rank)lineage|confidence|consensus|(seq|sequence)?length|size|identity"
     r"|evalue|prevalence|mean|average|sequence|notes?|comments?|description|additionalspecies"
     r"|boot(strap)?(kingdom|phylum|class|order|family|genus|species)"
 )
 ABOUT_SAMPLES = (
     r"(plate|batch|run|lane|well|barcode|replicate|rep|subject|patient|individual|group|site|lab"
-    r"|protocol|treatment|cage|visit)(id|no|number)?|day|week|year|time(point)?|date|age|sex|bmi"
-    r"|ph|weight|temperature|latitude|longitude|(read|sequencing)?depth|librarysize|n?reads"
+    r"|protocol|treatment|cage|visit)(id|no|number)?|day|week|month|year|time(point|stamp)?|age|sex"
+    r"|(\w*[^i])?date|date\w*|datum|bmi|ph|weight|temperature|latitude|longitude|\w*depth\w{0,2}"
+    r"|lib(rary)?size|(n|num|no|number|raw|total|input|filtered|merged)?(of)?(read|seq)(s|s?counts?)"
+    r"|input|filtered|denoised[fr]?|merged|nonchim\w*|richness|shannon|simpson|chao1"
     r"|dilution(factor)?|dna|qubit|(dna)?conc(entration)?|(dna|qubit|conc)\w*ng(per)?[uμm]l|biomass"
     r"|notes?|comments?|description|label|num(otu|asv|phylo)s"
 )
@@ -48,7 +52,11 @@ MISSING = (  # as R, pandas, databases, the sequence archives and spreadsheets w
     r"|restricted access|#.*[!?]|#n/a"
 )
 NO_NUMBER = rf"{MISSING}|-|none|n\.?d\.?"  # these can be levels: untreated, or a normal diet
-LINEAGE_TEXT = r"(?:[a-z]{1,2}|D_\d+)__.*|[^;|]+[;|].*"
+LINEAGE_TEXT = r"(?:[a-z]{1,2}|D_\d+)__.*|[dk]:.*|[^;|]+[;|].*"
+_OF_A_FILE = re.compile(
+    r"(?i)[._-](f(ast)?[aq]|fna|bam|gz|trim|filt|merged|clean|S\d+_|S\d+$|L00\d|R[12](?!\d)|out$"
+    r"|bracken|kraken|k2|k?report|profile|metaphlan|rel-abundance|txt|tsv)"
+)
 
 
 def bare(text: str) -> str:
@@ -57,7 +65,7 @@ def bare(text: str) -> str:
     >>> bare("#Sample ID")
     'sampleid'
     """
-    return re.sub(r"[\W_]+", "", text.casefold())
+    return text.casefold() if text.isalnum() else re.sub(r"[\W_]+", "", text.casefold())
 
 
 def means(pattern: str, header: str) -> bool:
@@ -65,9 +73,11 @@ def means(pattern: str, header: str) -> bool:
     return re.fullmatch(pattern, bare(header)) is not None
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=2**17)
 def loose(text: str) -> str:
     """A name without its letter case and its choice of space, underscore, dot or hyphen."""
+    if text.isascii() and text.isalnum():
+        return text.lower()
     return re.sub(r"[\s_.-]+", " ", unicodedata.normalize("NFC", text).casefold()).strip()
 
 
@@ -86,14 +96,60 @@ def locate(wanted: Iterable[str], among: Sequence[str]) -> dict[str, str]:
     """Each wanted id's spelling in `among`: itself, or else the only one that is loosely equal."""
     wanted, exact = list(wanted), set(among)
     found = {name: name for name in wanted if name in exact}
-    if rest := [name for name in wanted if name not in found]:
-        free = [name for name in among if name not in found]
-        offered, asked = Counter(map(loose, free)), Counter(map(loose, set(rest)))
-        spelling = {loose(name): name for name in free}
-        for name in rest:
-            if offered[loose(name)] == asked[loose(name)] == 1:
-                found[name] = spelling[loose(name)]
+    for key in (loose, _before_r):
+        rest, free = _unpaired(wanted, among, found)
+        found |= _unique_pairs([(key(id), id) for id in rest], [(key(id), id) for id in free])
     return found
+
+
+def locate_samples(wanted: Iterable[str], among: Sequence[str]) -> dict[str, str]:
+    """As `locate`, but either side may still bear the name of its sequencing file.
+
+    >>> locate_samples(["M1", "M10", "101-A"], ["M10.trim_1P.fastq", "M1_R1.fq", "X101.A"])
+    {'101-A': 'X101.A', 'M1': 'M1_R1.fq', 'M10': 'M10.trim_1P.fastq'}
+    """
+    found = locate(wanted := list(wanted), among)
+    rest, free = _unpaired(wanted, among, found)
+    found |= _unique_pairs([(_before_r(id), id) for id in rest], _stems(free))
+    rest, free = _unpaired(wanted, among, found)
+    return found | _unique_pairs(_stems(rest), [(_before_r(id), id) for id in free])
+
+
+def _before_r(id: str) -> str:
+    """R puts X before a leading digit, and a dot for every sign."""
+    return loose(re.sub(r"^X(?=\d)", "", id if id.isalnum() else re.sub(r"\W", ".", id)))
+
+
+def shared_ending(ids: Sequence[str]) -> str:
+    """What every id ends in."""
+    ends = zip(*(reversed(id) for id in ids), strict=False)
+    return "".join(letters[0] for letters in takewhile(lambda x: len(set(x)) == 1, ends))[::-1]
+
+
+def _stems(ids: list[str]) -> list[tuple[str, str]]:
+    """Each id without its folder, and cut before an ending that is a file's or that all share."""
+    shared = len(shared_ending(ids)) if len(ids) > 2 else 0
+    return [
+        (_before_r(id[id.rfind("/") + 1 : cut.start()]), id)
+        for id in ids
+        for cut in re.finditer(r"[._-](?!.*/)", id)
+        if _OF_A_FILE.match(id, cut.start()) or 3 < len(id) - cut.start() <= shared
+    ]
+
+
+def _unpaired(wanted: list[str], among: Sequence[str], found: dict[str, str]) -> tuple[list, list]:
+    rest, taken = [id for id in dict.fromkeys(wanted) if id not in found], set(found.values())
+    return rest, [id for id in among if id not in taken] if rest else []
+
+
+def _unique_pairs(left: list[tuple[str, str]], right: list[tuple[str, str]]) -> dict[str, str]:
+    """The ids that share a key with one id of the other side, and with no other."""
+    by_key = defaultdict(list)
+    for key, id in right:
+        by_key[key].append(id)
+    pairs = [(id, other) for key, id in left for other in by_key.get(key, ())[:2]]
+    asked, offered = Counter(id for id, _ in pairs), Counter(other for _, other in pairs)
+    return {id: other for id, other in pairs if asked[id] == offered[other] == 1}
 
 
 def nearest(name: str, among: Iterable[str]) -> str:
@@ -107,7 +163,7 @@ def nearest(name: str, among: Iterable[str]) -> str:
 def find_samples(wanted: Iterable[str], among: Sequence[str], asker: str, name: str) -> list[str]:
     """The wanted samples as the table `name` spells them. `asker` is the flag or file of them."""
     wanted = list(wanted)
-    found = locate(wanted, among)
+    found = locate_samples(wanted, among)
     if absent := [id for id in wanted if id not in found]:
         raise InputError(
             f"{asker}: {listing(absent)} {'is' if len(absent) == 1 else 'are'} not among the "

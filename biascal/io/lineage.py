@@ -4,20 +4,23 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-import pandas as pd
+from biascal.io.labels import ANONYMOUS_FEATURE, LINEAGE_TEXT, loose
+from biascal.io.ranks import FAMILY, GENUS, ORDER, RANKS, SPECIES, split_ranks
 
-from biascal.errors import InputError
-from biascal.io.labels import ANONYMOUS_FEATURE, LINEAGE_TEXT, bare, loose
-
-RANKS = ("domain", "phylum", "class", "order", "family", "genus", "species")
-FAMILY, GENUS, SPECIES, STRAIN = 4, 5, 6, 7
 Species = tuple[str, str]  # genus and epithet, in lower case
-_LETTERS = "kpcofgs"
-_PREFIXES = {"d": 0, "sk": 0, "t": STRAIN} | {letter: at for at, letter in enumerate(_LETTERS)}
-_HEADERS = {"kingdom": 0, "superkingdom": 0, "division": 1} | {r: at for at, r in enumerate(RANKS)}
+_ANONYMOUS, _LINEAGE = re.compile(rf"{ANONYMOUS_FEATURE}|\d+"), re.compile(LINEAGE_TEXT)
 _NO_NAME = re.compile(
-    r"(?i)^(|na|nan|none|other|root|-1|ambiguous.taxa)$|metagenome|incertae.sedis|_noname$"
+    r"(?i)^(|na|nan|none|other|root|-1|ambiguous.taxa|unmapped|cellular.organisms|cannot be .*)$"
+    r"|metagenome|incertae.sedis|_noname$|_none$"
     r"|(?<![a-z])(uncultured|unclassified|unidentified|unassigned|unknown)(?![a-z])"
+)
+# Names whose first word is a host or a higher taxon, and no genus
+_NO_GENUS = re.compile(
+    r"(?:^|[ _])(?:(?:proteo|actino|cyano)?bacterium|archaeon|phage|virus)(?![a-z])(.*)"
+)
+_EPITHET = re.compile(
+    r"(?!endosymbiont|genomosp)([^\W\d_]{3,}(?:[/-][^\W\d_]+)*)"
+    r"(?:(_[A-Z]{1,2}(?:_\d{5,})?|[ _](?:(?:sub)?group|complex|clade.\w+))$|(?![^\s_.]))"
 )
 _GENUS_ONLY = re.compile(
     r"(?i)(?:unclassified|uncultured|unknown)[ _](\S+?)(?:[ _]sp\.?)?"
@@ -35,11 +38,13 @@ _BINOMIAL = re.compile(
 class Taxon:
     """A name's place at each of `RANKS` ("" where it has none), and its species.
 
-    A call such as `coli/fergusonii` gives several species.
+    A call such as `coli/fergusonii` gives several species. `variant` is GTDB's suffix, or
+    the word that makes a group of the species.
     """
 
     ranks: tuple[str, ...]
     species: frozenset[Species] = frozenset()
+    variant: str = ""
 
     def label(self, rank: int = SPECIES) -> str:
         """The name at a rank, or else that of the nearest rank above."""
@@ -52,40 +57,7 @@ class Taxon:
         return next((name for name in reversed(self.ranks) if name), "")
 
 
-def rank_index(rank: str | None) -> int | None:
-    """The position in `RANKS` of a rank's name, its initial, or QIIME's level from 1 to 7."""
-    if not rank:
-        return None
-    levels = {key: at for at, letter in enumerate(_LETTERS) for key in (letter, str(at + 1))}
-    at = (levels | _HEADERS).get(bare(str(rank)))
-    if at is None:
-        raise InputError(f"--rank must be one of {', '.join(RANKS)}; got {rank!r}.")
-    return at
-
-
-def rank_of_header(header: str) -> int | None:
-    """The rank that a column such as `Genus` or `Rank6` holds."""
-    numbered = re.fullmatch(r"(?:rank|ta|taxonomy|level)([1-7])", bare(header))
-    return int(numbered[1]) - 1 if numbered else _HEADERS.get(bare(header).removeprefix("tax"))
-
-
-def lineages_from_columns(table: pd.DataFrame) -> list[str] | None:
-    """One lineage a row from the columns that are named for ranks, if there are any."""
-    ranks = {rank_of_header(str(header)): at for at, header in enumerate(table.columns)}
-    columns = [
-        [
-            f"{_LETTERS[rank]}__{_split_prefix(cell)[1]}"
-            for cell in table.iloc[:, ranks[rank]].tolist()
-        ]
-        for rank in range(len(RANKS))
-        if rank in ranks
-    ]
-    return [";".join(parts) for parts in zip(*columns, strict=True)] or None
-
-
-def depth(lineage: str) -> int | None:
-    """The rank that the last prefix of a lineage such as `k__Bacteria|p__Firmicutes` gives."""
-    return _split_prefix(re.split("[|;]", lineage)[-1])[0]
+_UNNAMED = Taxon(("",) * len(RANKS))
 
 
 def genus_spellings(genus: str) -> tuple[set[str], set[str]]:
@@ -104,7 +76,7 @@ def genus_spellings(genus: str) -> tuple[set[str], set[str]]:
     return ({loose(genus)}, stems) if parts[2] else ({loose(genus), *stems}, set())
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=2**17)
 def parse(name: str) -> Taxon:
     """Read a lineage or a plain name.
 
@@ -112,32 +84,28 @@ def parse(name: str) -> Taxon:
     'Bacillus subtilis'
     >>> parse("D_0__Bacteria;D_5__Bacillus;D_6__uncultured bacterium").label()
     'unclassified Bacillus'
+    >>> parse("Lachnospiraceae bacterium GAM79").label(GENUS)
+    'unclassified Lachnospiraceae'
     """
     name = name.strip("\"' ")
-    if re.fullmatch(ANONYMOUS_FEATURE, name):
-        return Taxon(("",) * len(RANKS))
-    if not re.fullmatch(rf"{LINEAGE_TEXT}|[dk]:.*", name):
+    if _ANONYMOUS.fullmatch(name):
+        return _UNNAMED
+    if not _LINEAGE.fullmatch(name):
         return _with_species([""] * SPECIES, name)
-    ranks, at = [""] * (STRAIN + 1), -1
-    parts = re.split(r"[;|]|,(?=[a-z]:)|[.,] ?(?=(?:[a-z]|D_\d)__)", name.removeprefix("Root;"))
-    for part in parts:
-        rank, text = _split_prefix(part)
-        at = at + 1 if rank is None else rank
-        if at <= STRAIN:
-            ranks[at] = text
-    if len(parts) <= SPECIES and rank is None and re.fullmatch(r"[A-Z][a-z]+[ _][a-z]+", text):
-        ranks[min(at, STRAIN)], ranks[SPECIES] = "", text  # a short lineage ends in a binomial
-    named = ["" if _NO_NAME.search(text) else text for text in ranks[:SPECIES]]
-    return _with_species(named, ranks[SPECIES])
+    *above, species = split_ranks(name)
+    return _with_species(["" if _has_no_name(text) else text for text in above], species)
 
 
-def _split_prefix(part: str) -> tuple[int | None, str]:
-    part = re.sub(r"\([\d.]+\)$", "", part.strip("\"' "))  # mothur's confidence
-    prefix = re.match(r"(?:([a-z]{1,2})|D_(\d+))?__|([a-z]):", part)
-    if not prefix:
-        return None, part
-    rank = int(prefix[2]) if prefix[2] else _PREFIXES.get(prefix[1] or prefix[3])
-    return rank, part[prefix.end() :].strip()
+@lru_cache(maxsize=2**14)
+def _has_no_name(text: str) -> bool:
+    return bool(_NO_NAME.search(text))
+
+
+def _place(ranks: list[str], name: str, rank: int | None = GENUS) -> None:
+    """Put a species' first word at the rank that its ending shows, or else at `rank`."""
+    rank = FAMILY if name.endswith(("aceae", "idae")) else ORDER if name.endswith("ales") else rank
+    if rank is not None:
+        ranks[rank] = ranks[rank] or name
 
 
 def _with_species(ranks: list[str], text: str) -> Taxon:
@@ -148,24 +116,31 @@ def _with_species(ranks: list[str], text: str) -> Taxon:
     motu = _MOTU.search(text)
     plain = re.sub(r"[\[\]]", "", _MOTU.sub("", text))
     if vague := _GENUS_ONLY.fullmatch(plain):
-        if not any(ranks) and not _NO_NAME.search(vague[1] or vague[2]):
-            ranks[GENUS] = vague[1] or vague[2]
-        if not motu or motu[1] == "ref":
-            return Taxon((*ranks, ""))
-        return Taxon((*ranks, text), frozenset({("", text)}))  # a species that has no name yet
+        if not any(ranks) and not _has_no_name(vague[1] or vague[2]):
+            _place(ranks, vague[1] or vague[2])
+        return _unnamed_species(ranks, text if motu and motu[1] != "ref" else "")
+    if no_genus := _NO_GENUS.search(plain):
+        _place(ranks, plain[: no_genus.start()], None)
+        is_distinct = no_genus[1] or not (genus or _has_no_name(plain))
+        return _unnamed_species(ranks, text if is_distinct else "")
     if genus and re.match(r"[a-z]", plain) and loose(plain).split()[0] != loose(genus).split()[0]:
         plain = f"{genus} {plain}"
     parts = _BINOMIAL.fullmatch(plain)
-    if not parts or _NO_NAME.search(plain) or _NO_NAME.search(parts[3] or "x"):
-        return Taxon((*ranks, ""))
+    if not parts or _has_no_name(plain) or _has_no_name(parts[3] or "x"):
+        return _unnamed_species(ranks, text if any(ranks) and re.search(r"\d\d", text) else "")
     own_genus, rest = parts[1] + parts[2], parts[3]
-    epithet = re.match(r"[^\W\d_]{3,}(?:/[^\W\d_]+)*(?![^\s_.])", rest)
+    epithet = _EPITHET.match(rest)
     if not genus and not (any(ranks) and not rest):
-        unnamed = re.match(r"(?i)sp(?![a-z])", rest)
-        ranks[GENUS] = own_genus if epithet or unnamed or not rest else plain
+        unnamed = re.match(r"(?i)(sp|genomosp|endosymbiont)(?![a-z])", rest)
+        _place(ranks, own_genus if epithet or unnamed or not rest else plain)
     if not rest or ranks[GENUS] == plain:
         return Taxon((*ranks, ""))
-    word = epithet[0] if epithet else rest
-    genera = set.union(*genus_spellings(own_genus))
-    species = frozenset((g, e) for g in genera for e in word.casefold().split("/"))
-    return Taxon((*ranks, f"{own_genus} {word}"), species)
+    word, variant = (epithet[1], epithet[2] or "") if epithet else (rest, "")
+    epithets = re.split("[/-]", word.casefold()) if epithet else [word.casefold()]
+    species = frozenset((g, e) for g in set.union(*genus_spellings(own_genus)) for e in epithets)
+    return Taxon((*ranks, f"{own_genus} {word}{variant}"), species, variant)
+
+
+def _unnamed_species(ranks: list[str], code: str) -> Taxon:
+    """A species that is known only by a code, if there is one."""
+    return Taxon((*ranks, code), frozenset({("", code)} if code else ()))

@@ -10,14 +10,13 @@ from scipy.sparse import csr_array
 
 from biascal.errors import InputError, listing
 from biascal.experiment import ONE_BATCH, Experiment, Features
-from biascal.io.columns import exclude_taxa, sum_to_members
+from biascal.io.columns import assign_columns, exclude_taxa
 from biascal.io.counts import read_counts
-from biascal.io.features import FeatureTable
+from biascal.io.features import FeatureTable, sum_columns
 from biascal.io.formats.detect import open_source
 from biascal.io.formats.tables import Clues
 from biascal.io.grid import Grid
 from biascal.io.labels import as_names
-from biascal.io.lineage import rank_index
 from biascal.io.name_map import read_name_map
 from biascal.io.nominal import (
     chosen_composition,
@@ -27,6 +26,7 @@ from biascal.io.nominal import (
     standard_table,
 )
 from biascal.io.orientation import CERTAIN, known_ids
+from biascal.io.ranks import rank_index, with_usual_ranks
 from biascal.io.relatives import find_own_features, relative_fractions
 from biascal.io.selection import choices, choose, typed_ids
 from biascal.io.sheet import (
@@ -39,7 +39,7 @@ from biascal.io.sheet import (
     sheet_numbers,
 )
 from biascal.io.source import Source
-from biascal.io.taxonomy import open_taxonomy, with_taxonomy
+from biascal.io.taxonomy import column_lineages, open_taxonomy, with_taxonomy
 from biascal.options import Reading
 
 __all__ = [
@@ -96,20 +96,24 @@ def load_experiment(
         known = control_rows(given, table, controls, spike_in)
         table = table.noting(*given.notices, *parts_notices(given))
     included, kept = exclude_taxa(table, reading.get("exclude"), [*known.columns, *members])
-    included, labels, known, matches = sum_to_members(
+    rank, saved_own = rank_index(reading.get("rank")), own_features or {}
+    columns = assign_columns(
         included,
         known.loc[:, known.columns.isin(kept)],
         [member for member in members if member in kept],
-        rank_index(reading.get("rank")),
+        saved_own,
+        rank,
         read_name_map(reading.get("name_map")),
         spike_in,
+        bool(standard),
     )
-    ids, totals = pd.Index(table.samples, name="sample"), included.totals
-    taxa = pd.Index(dict.fromkeys([*labels, *matches["taxon"], *members]).keys(), name="taxon")
-    known = known.reindex(columns=taxa, fill_value=0).astype(float).rename_axis(index="sample")
-    features = _features(table, included, taxa.get_indexer(labels))
-    reads = _sum_columns(features, len(taxa))
-    own = find_own_features(features, known, ids, matches, own_features or {})
+    ids = pd.Index(table.samples, name="sample")
+    names = dict.fromkeys([*columns.labels, *columns.matches["taxon"], *members])
+    taxa = pd.Index(list(names), name="taxon")
+    known = columns.nominal.reindex(columns=taxa, fill_value=0).astype(float)
+    features = _features(table, included, taxa.get_indexer(columns.labels))
+    reads = sum_columns(features.reads, features.taxon, len(taxa))
+    own = find_own_features(features, known, ids, columns.matches, saved_own)
     sheet = (pd.DataFrame(index=ids) if table.sheet is None else table.sheet).set_axis(ids)
     sheet.attrs = {"name": table.name, **sheet.attrs, "decimal": reading.get("decimal")}
     is_blank = ids.isin(choose(blanks, table.samples, sheet, "--blanks"))
@@ -118,34 +122,27 @@ def load_experiment(
         ids,
         taxa,
         table.kind,
-        known,
+        known.rename_axis(index="sample"),
         sheet,
-        _batches(sheet, batch, (totals > 0) & ~is_blank),
+        _batches(sheet, batch, (np.diff(reads.indptr) > 0) & ~is_blank),
         features,
+        column_lineages(features, taxa, rank),
         relative_fractions(features, reads, taxa, own),
         own,
-        matches,
-        included.notices,
+        columns.matches,
+        (*table.notices, *columns.notices, *columns.warnings),
+        tuple(columns.warnings),
     )
 
 
 def _features(table: FeatureTable, included: FeatureTable, columns: np.ndarray) -> Features:
-    reads, ids = csr_array(table.values, dtype=float), pd.Index(table.features, name="feature")
-    reads.eliminate_zeros()
+    reads, ids = table.values, pd.Index(table.features, name="feature")
     if table.relative:
-        totals = np.where(included.totals > 0, included.totals, 1)
-        reads.data = reads.data / np.repeat(totals, np.diff(reads.indptr))
+        totals = np.repeat(np.where(included.totals > 0, included.totals, 1), np.diff(reads.indptr))
+        reads = csr_array((reads.data / totals, reads.indices, reads.indptr), reads.shape)
     taxon = np.full(len(ids), -1)
-    taxon[ids.isin(included.features)] = columns
+    taxon[ids.isin(included.features) if len(columns) < len(ids) else ...] = columns
     return Features(reads, ids, table.names, taxon)
-
-
-def _sum_columns(features: Features, n_taxa: int) -> csr_array:
-    at = np.flatnonzero(features.taxon >= 0)
-    shape = len(features.ids), n_taxa
-    reads = features.reads @ csr_array((np.ones(len(at)), (at, features.taxon[at])), shape)
-    reads.sort_indices()
-    return reads
 
 
 def load_features(
@@ -178,6 +175,7 @@ def load_features(
     table = read_counts(counts, clues, reading.get("table"), rank, excluded)
     if taxonomy:
         table = with_taxonomy(table, *taxonomy)
+    table = replace(table, lineages=with_usual_ranks(table.names) or table.lineages)
     if sheet:
         rows, notices = align_sheet(sheet, table.samples)
         table = replace(table, sheet=rows).noting(*notices)

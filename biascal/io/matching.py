@@ -1,57 +1,83 @@
 """Giving each member of the controls one column, summed from the features that match it."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from biascal.errors import InputError, listing
-from biascal.io.labels import loose, nearest
-from biascal.io.lineage import GENUS, SPECIES, parse
+from biascal.io.evidence import Evidence, weigh_controls
+from biascal.io.labels import abridged, loose, nearest
+from biascal.io.lineage import parse
 from biascal.io.name_map import NameMap
-from biascal.io.search import GENUS_ONLY, LENT, MAPPED, SAME_NAME, Found, Search
-from biascal.simplex import Array
+from biascal.io.ranks import FAMILY, GENUS, SPECIES
+from biascal.io.search import GENUS_ONLY, HELD, LENT, MAPPED, SAME_NAME, Found, Search
 
 MATCH_COLUMNS = ["member", "taxon", "feature", "lineage", "evidence"]
+_BY_MAP = "--name-map (columns member and feature)"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Matcher:
-    """`labels` are the features' names at `rank`.
-
-    `in_controls` is each feature's mean share of the controls, or zero where that says nothing
-    about the members. It never makes a match, but can show one to be doubtful.
+    """`labels` are the features' names at `rank`. `controls` has the nominal shares of the
+    libraries that hold their members alone, and `own` a saved calibration's own features.
     """
 
     search: Search
     labels: list[str]
     rank: int | None
     name_map: NameMap
-    in_controls: Array
+    controls: pd.DataFrame
+    own: Mapping[str, Sequence[str]]
 
-    def find(self, members: Sequence[str], may_lack: bool = False) -> dict[str, Found]:
+    @property
+    def _whole_genus(self) -> bool:
+        return self.rank is not None and self.rank <= GENUS
+
+    def find(self, members: Sequence[str], optional: Collection[str]) -> dict[str, Found]:
         """Each member's features. Two members have the same features or none in common.
 
-        A table without the controls `may_lack` members, but one that has none is named otherwise.
+        The `optional` members may lack features, unless all members do.
         """
         mapped = {m: self._mapped(m) for m in members if self.name_map.features_of(m)}
         found = {m: {at: SAME_NAME} for m, at in self.search.by_id(members).items()} | mapped
         taken = set().union(*found.values())
-        whole_genus = self.rank is not None and self.rank <= GENUS
         for member in (m for m in members if m not in found):
-            calls = self.search.by_taxon(member, whole_genus)
-            found[member] = {at: why for at, why in calls.items() if whole_genus or at not in taken}
-        given_away = set().union(*mapped.values())
+            calls = self.search.by_taxon(member, self._whole_genus)
+            found[member] = {at: calls[at] for at in calls if self._whole_genus or at not in taken}
+        taken, given_away = set().union(*found.values()), set().union(*mapped.values())
+        self.evidence: Evidence = weigh_controls(self.search.table, self.controls, taken)
         for member in (m for m in members if m not in mapped):
-            widened = self._widened(found[member])
+            held = {at: HELD for at in self._held(member) if at not in taken}
+            widened = self._widened(found[member] | held)
             found[member] = {at: widened[at] for at in widened.keys() - given_away}
         found = {member: dict(sorted(found[member].items())) for member in members}
-        self._settle_shared(found, whole_genus)
-        if not (may_lack and any(found.values())):
-            self._refuse_unmatched([m for m in members if not found[m] and m not in mapped])
+        self._settle_shared(found)
+        excused = {*mapped, *(optional if any(found.values()) else ())}
+        self._refuse_unmatched([m for m in members if not found[m] and m not in excused], taken)
         self._refuse_outweighed(found)
         return found
+
+    def warnings(self, found: dict[str, Found]) -> list[str]:
+        """Abundant features that no member took, beside a starved member or in one's family."""
+        seen, taxa = self.evidence, self.search.taxa
+        taken = set().union(*found.values())
+        families = {taxa[at].ranks[FAMILY] for at in taken} - {""}
+        starved = {m: x for m, x in seen.expected.items() if seen.share(found.get(m, ())) < x / 5}
+        warnings = []
+        for at in set(np.flatnonzero(seen.in_controls >= 0.02).tolist()) - taken:
+            share, is_kin = seen.in_controls[at], taxa[at].ranks[FAMILY] in families
+            short = [m for m in starved if share > max(starved[m] / 5, 2 * seen.elsewhere[at])]
+            if short or is_kin:
+                warnings.append(
+                    f"{self._describe([at])} holds {share:.0%} of the controls but is no member"
+                    + (f", while {listing(short)} got few reads" if short else "")
+                    + ". If it is a member under another name, say so with --name-map."
+                )
+        return sorted(warnings)
 
     def columns(self, found: dict[str, Found], saved: dict[str, Found]) -> dict[str, str]:
         """The column of each member. A saved calibration's columns keep their names."""
@@ -85,6 +111,16 @@ class Matcher:
             )
         return dict.fromkeys(features, MAPPED)
 
+    def _held(self, member: str) -> set[int]:
+        """The other names of a member under which these controls, or the saved ones, hold it."""
+        own = set(self.own.get(member, ()))
+        ids = self.search.by_id(own & {*self.search.table.features} if own else ())
+        kin = set(self.search.relatives(member) if ids else ())
+        # ASV_7 may be another sequence in another run.
+        held = {at for id, at in ids.items() if at in kin or not re.fullmatch(r"\D{0,8}\d+", id)}
+        calls = self.search.possible_calls(member, self._whole_genus)
+        return held | {at for at in calls if self.evidence.holds(at, member)}
+
     def _widened(self, found: Found) -> Found:
         """With everything else that has the same name at the rank."""
         if self.rank is None:
@@ -95,7 +131,7 @@ class Matcher:
         )
         return {at: why for at, label in enumerate(self.labels) if label in names} | found
 
-    def _settle_shared(self, found: dict[str, Found], whole_genus: bool) -> None:
+    def _settle_shared(self, found: dict[str, Found]) -> None:
         """Leave a few genus-only calls to neither of two species; refuse any other overlap."""
         claims = defaultdict(list)
         for member, features in found.items():
@@ -108,57 +144,78 @@ class Matcher:
             evidence = {found[m][at] for m in members for at in shared}
             own = [found[m].keys() - set(shared) for m in members]
             strains = len({parse(m).label() for m in members}) == 1
-            if not any(own) and (whole_genus or strains or evidence == {MAPPED}):
+            if not any(own) and (self._whole_genus or strains or evidence == {MAPPED}):
                 continue
-            least = min(self.in_controls[list(features)].sum() for features in own)
-            if (
-                evidence != {GENUS_ONLY}
-                or not all(own)
-                or self.in_controls[shared].sum() > least / 20
-            ):
+            least = min(map(self.evidence.share, own))
+            if evidence != {GENUS_ONLY} or not all(own) or self.evidence.share(shared) > least / 20:
                 raise InputError(
                     f"{self.search.table.name}: {self._describe(shared)} is ambiguous, as it could "
-                    f"be any of the members {listing(members)}. Pool them with --rank genus, or "
-                    "assign the features with --name-map (columns member and feature)."
+                    f"be any of the members {listing(members)}. {self._remedy()}."
                 )
             for member, kept in zip(members, own, strict=True):
                 found[member] = {at: found[member][at] for at in sorted(kept)}
 
-    def _refuse_unmatched(self, members: list[str]) -> None:
+    def _remedy(self) -> str:
+        start = "Assign" if self._whole_genus else "Give --rank=genus, or assign"
+        return f"{start} the features with {_BY_MAP}"
+
+    def _refuse_unmatched(self, members: list[str], taken: set[int]) -> None:
         if not members:
             return
-        named = any(taxon.deepest for taxon in self.search.taxa)
+        table, shares = self.search.table, self.evidence.in_controls
+        named = table.lineages or any(taxon.deepest for taxon in self.search.taxa)
+        spare = [at for at in np.argsort(-shares)[: len(taken) + 3] if at not in taken]
+        hint = listing(self._short(at) for at in spare[:3] if shares[at] > 0.01)
         raise InputError(
-            f"{self.search.table.name}: no feature matches {len(members)} of the members.\n"
+            f"{table.name}: no feature matches {len(members)} of the members.\n"
             + "".join(f"  {m!r}: the nearest names are {self._nearest(m)}\n" for m in members[:20])
-            + ("Correct the name, try --rank genus, " if named else "Give --taxonomy, ")
-            + "match it with --name-map (columns member and feature), or drop it with --exclude."
+            + (f"The controls also hold {hint}. " if hint else "")
+            + (
+                f"Correct the name, or drop it with --exclude. {self._remedy()}."
+                if named
+                else f"Give --taxonomy, or {_BY_MAP}."
+            )
         )
 
     def _refuse_outweighed(self, found: dict[str, Found]) -> None:
-        """A member's reads may have been called as a sister species, leaving it only a trace."""
-        taken = set().union(*found.values())
+        """A member's reads may have been called as a sister species, or only as its family."""
+        seen, taxa = self.evidence, self.search.taxa
+        spare = set(np.flatnonzero(seen.in_controls).tolist()).difference(*found.values())
         for member, features in found.items():
-            if not features or {SAME_NAME, MAPPED} & set(features.values()):
+            own = seen.share(features)
+            if self.name_map.features_of(member) or own >= seen.expected.get(member, 0) / 2:
                 continue
-            rivals = [at for at in self.search.relatives(member) if at not in taken]
-            own, theirs = self.in_controls[list(features)].sum(), self.in_controls[rivals].sum()
-            if theirs > max(own, 0.01):
-                rivals.sort(key=lambda at: -self.in_controls[at])
+            # Classifiers ordinarily lose some reads to the family, and that is part of the bias.
+            is_starved = own < seen.expected[member] / 10
+            families = {taxa[at].ranks[FAMILY] for at in features if is_starved} - {""}
+            rivals = spare & {*self.search.relatives(member)}
+            rivals |= {at for at in spare if taxa[at].deepest in families}
+            rivals = {at for at in rivals if seen.holds(at, member)}
+            if (theirs := seen.share(rivals)) > max(own, 0.01):
+                largest = max(rivals, key=seen.in_controls.__getitem__)
                 raise InputError(
                     f"{self.search.table.name}: the member {member!r} is ambiguous. Its matches "
                     f"hold {own:.1%} of the controls, but relatives such as "
-                    f"{self._describe(rivals[:1])} hold {theirs:.1%}. Give --rank genus, or assign "
-                    "the features with --name-map (columns member and feature)."
+                    f"{self._describe([largest])} hold {theirs:.1%}. "
+                    f"{self._remedy() if taxa[largest].ranks[GENUS] else f'Give {_BY_MAP}'}."
                 )
 
     def _column_name(self, members: list[str], features: Found) -> str:
+        """A column that is a whole genus keeps that name, whichever species stands for it."""
+        ids, taxa = self.search.table.features, self.search.taxa
+        main = max(features, key=self.evidence.in_controls.__getitem__, default=None)
         labels = {self.labels[at] for at in features}
-        if len(labels) == 1 and self.labels.count(label := labels.pop()) == len(features):
-            named = self.rank is not None and self.search.taxa[min(features)].ranks[self.rank]
-            if loose(label) == loose(members[0]) or (named and self.rank != SPECIES):
+        if main is not None and sum(label in labels for label in self.labels) == len(features):
+            label, named = self.labels[main], self.rank is not None and taxa[main].ranks[self.rank]
+            are_genera = not any(taxa[at].species or not parse(ids[at]).deepest for at in features)
+            by_id = parse(ids[main]).deepest == taxa[main].deepest
+            if (named and self.rank != SPECIES) or (
+                are_genera and by_id and parse(members[0]).species
+            ):
                 return label
-            if named and set(members) & {self.search.table.features[at] for at in features}:
+            if len(labels) == 1 and (
+                loose(label) == loose(members[0]) or (named and ids[main] in members)
+            ):
                 return label
         species = {parse(member).deepest for member in members}
         if len(members) > 1 and len(species) == 1 and all(species):
@@ -166,7 +223,9 @@ class Matcher:
         return " + ".join(map(_short_name, members))
 
     def _nearest(self, name: str) -> str:
-        relatives = sorted(self.search.relatives(name), key=lambda at: -self.in_controls[at])
+        relatives = sorted(
+            self.search.relatives(name), key=lambda at: -self.evidence.in_controls[at]
+        )
         if relatives:
             return listing(list(dict.fromkeys(map(self._short, relatives)))[:4])
         return nearest(parse(name).deepest or name, map(self._short, range(len(self.labels))))
@@ -178,7 +237,7 @@ class Matcher:
     def _describe(self, features: list[int]) -> str:
         id, name = self.search.table.features[features[0]], self._short(features[0])
         more = f", with {len(features) - 1} more," if len(features) > 1 else ""
-        return f"{id[:200]!r}{f' ({name})' if name not in id else ''}{more}"
+        return f"{abridged(id)!r}{f' ({name})' if name not in id else ''}{more}"
 
 
 def match_table(search: Search, found: dict[str, Found], columns: dict[str, str]) -> pd.DataFrame:
@@ -224,6 +283,12 @@ def match_notices(matches: pd.DataFrame) -> list[str]:
             f"Matched by genus or above, not only by species: {listing(lenders, 20)}. Each lends "
             "its efficiency to the relatives that share its column, whose own may differ."
         )
+    for member, held in matches[matches["evidence"] == HELD].groupby("member", sort=False):
+        names = dict.fromkeys(
+            parse(name).label()
+            for name in held["lineage"].mask(held["lineage"] == "", held["feature"])
+        )
+        notices.append(f"The controls hold {_short_name(member)!r} as {listing(names, 3)}.")
     for taxon, members in matches.groupby("taxon", sort=False)["member"].unique().items():
         if len(members) > 1:
             notices.append(

@@ -11,7 +11,7 @@ from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.tables import Clues, read_table
 from biascal.io.grid import Grid
-from biascal.io.labels import SAMPLE, abridged, find_samples, locate, loose, means
+from biascal.io.labels import SAMPLE, abridged, find_samples, locate_samples, loose, means
 from biascal.io.numbers import is_whole, sums_to
 from biascal.io.standards import find_standard
 from biascal.simplex import Array
@@ -50,7 +50,7 @@ def chosen_composition(
     nominal: FeatureTable, counts: FeatureTable, controls: Sequence[str]
 ) -> FeatureTable:
     """Of a maker's data sheet, whose columns name no sample, the one that is a composition."""
-    if len(nominal.samples) == 1 or not controls or locate(nominal.samples, counts.samples):
+    if len(nominal.samples) == 1 or not controls or locate_samples(nominal.samples, counts.samples):
         return nominal
     given = nominal.frame()
     wholes = given[is_whole(given.sum(axis=1).to_numpy())]
@@ -77,7 +77,7 @@ def control_rows(
     named = find_samples(controls, counts.samples, "--controls", counts.name)
     if len(given) == 1 and named:
         given = given.iloc[[0] * len(named)].set_axis(named)
-    elif len(given) == 1 and not locate(given.index, counts.samples):
+    elif len(given) == 1 and not locate_samples(given.index, counts.samples):
         raise InputError(
             f"{nominal.name}: gives one composition, and names no sample of {counts.name}. Say "
             f"which samples hold it with --controls ID,ID.{_likely_controls(counts)}"
@@ -104,7 +104,7 @@ def _check_sums(nominal: FeatureTable, values: Array, spike_in: bool) -> None:
     totals, largest = np.nansum(values, axis=1), np.nan_to_num(values).max(axis=1)
     whole = is_whole(totals)
     fractional = (values % 1 > 0).any(axis=1)
-    among_percentages = sums_to(totals, 100).mean() >= 0.5
+    among_percentages = (sums_to(totals, 100) & (fractional | (totals == 100))).mean() >= 0.5
     like_proportions = fractional & ((largest < 1) | (sums_to(totals, 1) & fractional).any())
     like_percentages = (abs(totals - 100) <= 50) & fractional | among_percentages | nominal.relative
     slipped = ~whole & (like_proportions | like_percentages)
@@ -123,7 +123,7 @@ def _check_sums(nominal: FeatureTable, values: Array, spike_in: bool) -> None:
         if slipped[row]:
             raise InputError(
                 f"{place}: sums to {totals[row]:.6g}, which is neither 1 nor 100. Look for a "
-                "missing member or a mistyped value, or give every control as whole-number parts."
+                "missing member or a mistyped value, or else rescale the row to sum to 100."
             )
 
 

@@ -6,18 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csc_array
 
 from biascal.errors import InputError
-from biascal.io.grid import Grid
+from biascal.io.grid import EMPTY, Grid
 from biascal.io.labels import NO_NUMBER
 from biascal.simplex import Array
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, the thousands mark
+# What shares sum to, and how closely. taxpasta scales percentages by a million.
+_WHOLES = {1: 0.02001, 100: 0.02001, 1e6: 0.001, 1e8: 0.001}
 
 
 def sums_to(totals: Array, whole: float) -> Array:
     """Which totals are this whole, allowing for rounded parts."""
-    return np.abs(totals - whole) <= 0.02001 * whole
+    return np.abs(totals - whole) <= _WHOLES[whole] * whole
 
 
 def is_whole(totals: Array) -> Array:
@@ -26,14 +29,21 @@ def is_whole(totals: Array) -> Array:
 
 
 def are_wholes(totals: Array) -> bool:
-    """Whether all totals but the empty ones are 1, or all are 100."""
+    """Whether all totals but the empty ones are 1, or all are 100, or all are a million."""
     totals = totals[totals > 0]
-    return len(totals) > 0 and any(sums_to(totals, whole).all() for whole in (1, 100))
+    return len(totals) > 0 and any(sums_to(totals, whole).all() for whole in _WHOLES)
+
+
+def sums(values: csc_array) -> tuple[Array, Array]:
+    """The rows' sums and the columns', without the missing values."""
+    if np.isnan(values.data).any():
+        values = _holding(values, np.nan_to_num(values.data))
+    return values.sum(axis=1), values.sum(axis=0)
 
 
 def read_numbers(
     grid: Grid, columns: Sequence[int], decimal: str | None = None, *, optional: bool = False
-) -> tuple[Array, bool]:
+) -> tuple[csc_array, bool]:
     """Some columns as floats, and whether they were written with percent signs.
 
     All cells follow one convention. `decimal` settles it only where they fit both.
@@ -41,29 +51,43 @@ def read_numbers(
     """
     if decimal not in (None, *_MARKS):
         raise InputError(f"--decimal must be point or comma; got {decimal!r}.")
-    adjacent = len(columns) and list(columns) == list(range(columns[0], columns[-1] + 1))
-    codes = grid.codes[:, slice(columns[0], columns[-1] + 1) if adjacent else columns]
+    codes = grid.codes[:, columns]
     used = np.zeros(len(grid.words), bool)
-    used[codes] = True
+    used[codes.data] = True
     if optional:
         used &= ~grid.words_like(NO_NUMBER)
     words = _plain(grid.words.filter(used))
-    readings = {}
+    readings = {style: np.full(len(used), np.nan) for style in _MARKS}
     for style in _MARKS:
-        readings[style] = np.full(len(used), np.nan)
         readings[style][used] = _parse(words, style)
     faults = {style: used & ~np.isfinite(values) for style, values in readings.items()}
     fitting = [style for style in _MARKS if not faults[style].any()]
     if not fitting:
-        raise _not_a_number(grid, columns, min(faults.values(), key=np.count_nonzero)[codes])
+        raise _not_a_number(grid, columns, min(faults.values(), key=np.count_nonzero))
     style = fitting[0]
     if len(fitting) == 2 and (differs := used & (readings["point"] != readings["comma"])).any():
         style = decimal or _settle(grid, columns, readings, differs)
-    values = readings[style][codes]
-    percent = grid.words_like(".*%") & used
-    if percent.any():
-        _check_percent(grid, columns, values, percent[codes])
+    values = _holding(codes, readings[style][codes.data])
+    percent = pc.ends_with(grid.words, "%").to_numpy(zero_copy_only=False) & used
+    plain = ~percent & (readings[style] > 0)
+    if percent.any() and plain.any() and not any(sums_to(s, 100).all() for s in sums(values)):
+        rarer = min(percent, plain, key=lambda which: which[codes.data].sum())
+        raise InputError(
+            f"{grid.place(*_first(grid, columns, rarer))}: percentages are mixed with plain "
+            "numbers. Write every value in the same unit."
+        )
     return values, bool(percent.any())
+
+
+def _holding(cells: csc_array, values: Array) -> csc_array:
+    return csc_array((values, cells.indices, cells.indptr), cells.shape)
+
+
+def _first(grid: Grid, columns: Sequence[int], which: Array) -> tuple[int, int]:
+    """The row and column of the first cell that holds one of these words."""
+    cells = grid.codes[:, columns].tocsr().tocoo()
+    at = which[cells.data].argmax()
+    return int(cells.row[at]), columns[cells.col[at]]
 
 
 def _plain(words: pa.Array) -> pa.Array:
@@ -91,55 +115,44 @@ def _parse(words: pa.Array, style: str) -> Array:
 
 def _settle(grid: Grid, columns: Sequence[int], readings: dict[str, Array], differs: Array) -> str:
     """Every marked number looks like 1.234: is that one and a bit, or over a thousand?"""
-    codes = grid.codes[:, columns]
-    row, column = np.argwhere(differs[codes])[0]
-    example = grid.text(codes[row, column : column + 1])[0]
+    codes, (row, column) = grid.codes[:, columns], _first(grid, columns, differs)
+    example = grid.column(column)[row]
     as_fraction, as_thousands = ("point", "comma") if "." in example else ("comma", "point")
-    values = np.nan_to_num(readings[as_fraction][codes])
-    if example.endswith("%") or are_wholes(values.sum(axis=0)) or are_wholes(values.sum(axis=1)):
+    values = np.nan_to_num(readings[as_fraction][codes.data])
+    if example.endswith("%") or any(map(are_wholes, sums(_holding(codes, values)))):
         return as_fraction
-    unmarked = values[~differs[codes]]
+    unmarked = values[~differs[codes.data]].max(initial=0)
     # Among counts, 1.200 beside 560 may have been pasted as text from a European spreadsheet.
-    pasted = "." in example and grid.format in ("CSV", "xlsx") and values.shape[1] > 1
-    if grid.separator == "," and not (pasted and unmarked.max(initial=0) < 1000):
+    pasted = "." in example and grid.format in ("CSV", "xlsx") and len(columns) > 1
+    if grid.separator == "," and not (pasted and unmarked < 1000):
         return "point"
     usual = "comma" if grid.separator == ";" else "point"
-    if as_thousands == usual and 0 < unmarked.max(initial=0) < 1000:
+    if as_thousands == usual and 0 < unmarked < 1000:
         return usual
-    if as_fraction == usual and values.shape[1] == 1 and not unmarked.any():
+    if as_fraction == usual and len(columns) == 1 and not unmarked:
         return usual
     raise InputError(
-        f"{grid.place(row, columns[column])}: {example!r} is ambiguous, as its mark may separate "
-        f"decimals or thousands. Give --decimal {as_fraction} if it is a fraction, or "
-        f"--decimal {as_thousands} if it is a whole number."
+        f"{grid.place(row, column)}: {example!r} is ambiguous, as its mark may separate decimals "
+        f"or thousands. Give --decimal={as_fraction} if it is a fraction, or "
+        f"--decimal={as_thousands} if it is a whole number."
     )
 
 
-def _check_percent(grid: Grid, columns: Sequence[int], values: Array, signed: Array) -> None:
-    unsigned = ~signed & (values > 0)
-    if unsigned.any() and not any(sums_to(values.sum(axis), 100).all() for axis in (0, 1)):
-        row, column = np.argwhere(min(signed, unsigned, key=np.count_nonzero))[0]
-        raise InputError(
-            f"{grid.place(row, columns[column])}: percentages are mixed with plain numbers. "
-            "Write every value in the same unit."
-        )
-
-
 def _not_a_number(grid: Grid, columns: Sequence[int], faulty: Array) -> InputError:
-    row, column = np.argwhere(faulty)[0]
-    code = grid.codes[row, columns[column]]
-    word, place = grid.words[code].as_py(), grid.place(row, columns[column])
-    if word and len(columns) > 1 and not grid.numeric[grid.codes[row, columns]].any():
+    row, column = _first(grid, columns, faulty)
+    codes, word = grid.row_codes(row), grid.column(column)[row]
+    if word and len(columns) > 1 and not grid.numeric[codes[columns]].any():
         cause = f"{word[:60]!r} is not a number. Remove rows of units, notes or second headers"
-    elif grid.words_like(NO_NUMBER)[code]:
+    elif grid.words_like(NO_NUMBER)[codes[column]]:
         cause = f"the value is missing ({word!r}). Write 0 for none"
-        if row == len(faulty) - 1 and not grid.codes[row, columns[column] :].any():
+        if row == len(grid.lines) - 1 and (codes[column:] == EMPTY).all():
             cause += "; if the file is truncated, copy it again"
-        elif faulty[:, column].all():
+        elif faulty[grid.column_codes(column)].all():
             cause += ", or remove the column"
-    elif grid.numeric[code]:
+    elif grid.numeric[codes[column]]:
         cause = f"{word!r} does not fit the other numbers. Use one decimal mark throughout"
     else:
         cause = f"{word[:60]!r} is not a number. Correct the cell"
-    others = f" In all, {faulty.sum():,} cells are affected." if faulty.sum() > 1 else ""
-    return InputError(f"{place}: {cause}.{others}")
+    cells = grid.count(faulty, 0)[columns].sum()
+    others = f" In all, {cells:,} cells are affected." if cells > 1 else ""
+    return InputError(f"{grid.place(row, column)}: {cause}.{others}")

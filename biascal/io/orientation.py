@@ -4,10 +4,19 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from scipy.sparse import csc_array
 
-from biascal.io.labels import ANONYMOUS_FEATURE, ID, LINEAGE_TEXT, SAMPLE, TAXON, loose, means
-from biascal.io.numbers import are_wholes
-from biascal.simplex import Array
+from biascal.io.labels import (
+    ANONYMOUS_FEATURE,
+    ID,
+    LINEAGE_TEXT,
+    SAMPLE,
+    TAXID,
+    TAXON,
+    loose,
+    means,
+)
+from biascal.io.numbers import are_wholes, sums
 
 ORIENTATIONS = ("samples-in-rows", "samples-in-columns")
 CERTAIN = 100.0
@@ -16,7 +25,7 @@ Known = Mapping[str, float]  # evidence from other tables: positive for samples,
 
 _SAMPLE_LIKE = re.compile(
     r"(?i)(sample|mock|blank|control|ctrl|zymo|ntc|neg|stool|patient|subject).*"
-    r"|s[_-]?\d.*|[sed]r[rsx]\d+.*"
+    r"|s[_-]?\d.*|[sed]r[rsx]\d+.*|barcode\d+|.*\.(fastq|fq|bam|report|bracken)(\..*)?"
 )
 _TAXON_LIKE = re.compile(
     rf"{ANONYMOUS_FEATURE}|{LINEAGE_TEXT}"
@@ -41,7 +50,11 @@ def names_a_taxon(id: str) -> bool:
 
 
 def samples_in_rows(
-    rows: Sequence[str], columns: Sequence[str], values: Array, corner: str, known: Known
+    rows: Sequence[str],
+    columns: Sequence[str],
+    corner: str,
+    known: Known,
+    values: csc_array | None = None,
 ) -> float:
     """The evidence that rows are samples: positive for, negative against, zero if there is none.
 
@@ -49,11 +62,10 @@ def samples_in_rows(
     counts least, because transposing a table leaves it where it was.
     """
     evidence = _as_samples(rows, known) - _as_samples(columns, known)
-    filled = ~np.isnan(values)
-    evidence += 4 * (
-        are_wholes(values.sum(1, where=filled)) - are_wholes(values.sum(0, where=filled))
-    )
-    return evidence + means(SAMPLE, corner) - means(TAXON, corner)
+    if values is not None:
+        by_row, by_column = map(are_wholes, sums(values))
+        evidence += 4 * (by_row - by_column)
+    return evidence + means(SAMPLE, corner) - means(f"{TAXON}|{TAXID}", corner)
 
 
 def _as_samples(ids: Sequence[str], known: Known) -> float:

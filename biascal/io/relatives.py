@@ -8,12 +8,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from biascal.experiment import Features
+from biascal.io.evidence import MOST_LEAKED
+from biascal.io.features import sum_columns
 from biascal.io.labels import ANONYMOUS_FEATURE
 from biascal.io.lineage import parse
+from biascal.io.search import SAME_NAME, SAME_SPECIES
 from biascal.simplex import Array
 
 LEAST_VARIANT = 0.03  # of a member's reads; one rRNA operon in 15 gives twice as much
-MOST_LEAKED = 0.05  # a feature's share of the controls, over its share of the other libraries
 _SEQUENCES_REPEAT = 50  # among this many ASVs or OTUs, some always share a lineage
 
 
@@ -36,7 +38,7 @@ def find_own_features(
     own = {taxon: list(names) for taxon, names in saved.items()}
     for taxon, rows in matches[matches["feature"] != ""].groupby("taxon", sort=False):
         at = features.ids.get_indexer(rows["feature"].unique())
-        found = features.ids[at].isin(rows["feature"][rows["evidence"] == "same name"])
+        found = features.ids[at].isin(rows["feature"][rows["evidence"] == SAME_NAME])
         is_species = np.array([bool(parse(features.lineages[i]).species) for i in at])
         if len(controls := ids.get_indexer(nominal.index[nominal[taxon] > 0])):
             shares = features.reads[controls][:, at].toarray() * weight[controls, None]
@@ -47,7 +49,7 @@ def find_own_features(
         elif taxon in saved:
             continue
         else:
-            found |= features.ids[at].isin(rows["feature"][rows["evidence"] == "same species"])
+            found |= features.ids[at].isin(rows["feature"][rows["evidence"] == SAME_SPECIES])
         own[taxon] = list(dict.fromkeys([*own.get(taxon, ()), *features.ids[at[found]]]))
     return own
 
@@ -57,10 +59,10 @@ def relative_fractions(
 ) -> csr_array:
     """Libraries by taxa: the fraction of a member's reads that are not from its `own` features."""
     is_own = features.ids.isin([name for names in own.values() for name in names])
-    others = np.flatnonzero(np.isin(features.taxon, np.flatnonzero(taxa.isin(own))) & ~is_own)
-    cells = (others, features.taxon[others])
-    fractions = features.reads @ csr_array((np.ones(len(others)), cells), (len(is_own), len(taxa)))
-    fractions.sort_indices()
+    is_relative = np.isin(features.taxon, np.flatnonzero(taxa.isin(own))) & ~is_own
+    fractions = sum_columns(
+        features.reads, np.where(is_relative, features.taxon, -1), len(taxa)
+    ).copy()
     if fractions.nnz:
         fractions.data = np.minimum(fractions.data / reads[fractions.nonzero()], 1)
     return fractions

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from biascal.io.features import FeatureTable
 from biascal.io.labels import locate, loose
-from biascal.io.lineage import GENUS, Species, Taxon, genus_spellings, parse
+from biascal.io.lineage import Species, Taxon, genus_spellings, parse
+from biascal.io.ranks import GENUS
 from biascal.io.synonyms import other_names
 
 Found = dict[int, str]  # the evidence for each feature, by position
 SAME_NAME, MAPPED, GENUS_ONLY, LENT = "same name", "name map", "genus-only call", "same genus"
+SAME_SPECIES, HELD = "same species", "held by the controls"
 # No 16S database files the species that left these genera under the old name.
 _CATCH_ALL = {"clostridium", "eubacterium", "ruminococcus"}
 
@@ -19,18 +22,25 @@ class Search:
 
     def __init__(self, table: FeatureTable) -> None:
         self.table = table
-        self.taxa = [parse(name) for name in table.names]
+        self.taxa = list(map(parse, table.names))
         self._position = {id: at for at, id in enumerate(table.features)}
         self._species: dict[Species, list[int]] = defaultdict(list)
         self._genera: dict[str, list[int]] = defaultdict(list)
-        self._names: dict[str, set[int]] = defaultdict(set)
-        for at, (name, taxon) in enumerate(zip(table.names, self.taxa, strict=True)):
+        for at, taxon in enumerate(self.taxa):
             self._genera[taxon.ranks[GENUS]].append(at)
             for species in taxon.species:
                 self._species[species].append(at)
-            for called in {name, *taxon.ranks, taxon.label()} - {""}:
-                self._names[loose(called)].add(at)
         self._spellings = {genus: genus_spellings(genus) for genus in self._genera if genus}
+
+    @cached_property
+    def _names(self) -> dict[str, set[int]]:
+        by_lineage, names = defaultdict(list), defaultdict(set)
+        for at, lineage in enumerate(self.table.names):
+            by_lineage[lineage].append(at)
+        for lineage, features in by_lineage.items():
+            for name in {lineage, *parse(lineage).ranks, parse(lineage).label()} - {""}:
+                names[loose(name)].update(features)
+        return names
 
     def by_id(self, names: Iterable[str]) -> dict[str, int]:
         """The names that are features' ids."""
@@ -38,7 +48,7 @@ class Search:
 
     def called(self, name: str) -> set[int]:
         """The features with this lineage, or this name at some rank."""
-        return self._names.get(loose(name), set())
+        return self._names.get("unassigned" if name == "-1" else loose(name), set())
 
     def by_taxon(self, member: str, whole_genus: bool) -> Found:
         """A species' own calls and its genus-only calls, or everything in a higher taxon."""
@@ -46,10 +56,10 @@ class Search:
         if not taxon.species:
             inside = self._in(self._genera_of(taxon, {})) or self.called(taxon.deepest)
             return dict.fromkeys(sorted(inside or self.called(member)), "same taxon")
-        found = {
-            at: "renamed species" for s in other_names(taxon.species) for at in self._species[s]
-        }
-        found |= {at: "same species" for s in taxon.species for at in self._species[s]}
+        found = dict.fromkeys(self._of(other_names(taxon.species)), "renamed species")
+        found |= dict.fromkeys(self._of(taxon.species), SAME_SPECIES)
+        # GTDB's lettered species stand in only where the member's own is not listed.
+        found = {at: found[at] for at in found if self.taxa[at].variant == taxon.variant} or found
         # MetaPhlAn's unclassified rows are what its known species do not explain.
         if found and not whole_genus and self.table.format == "MetaPhlAn":
             return found
@@ -58,10 +68,23 @@ class Search:
             return {at: found.get(at, LENT) for at in genus}
         return found | {at: GENUS_ONLY for at in genus if not self.taxa[at].species}
 
+    def possible_calls(self, member: str, whole_genus: bool) -> list[int]:
+        """The features that a member may be, in a database that splits its species or genus."""
+        taxon = parse(member)
+        names = [*taxon.species, *other_names(taxon.species), *other_names(taxon.species, "split")]
+        if whole_genus:
+            return [*self.relatives(member), *self._of(names)]
+        genera = set().union(*self._genus_names(taxon))
+        in_genus = self._in(genus for genus, (own, _) in self._spellings.items() if genera & own)
+        return [*self._of(names), *(at for at in in_genus if not self.taxa[at].species)]
+
     def relatives(self, member: str) -> list[int]:
         """The features in any genus that a member has been placed in, or in a part of one."""
         names = set().union(*self._genus_names(parse(member)))
         return self._in(g for g, (own, of) in self._spellings.items() if names & (own | of))
+
+    def _of(self, species: Iterable[Species]) -> list[int]:
+        return [at for name in species for at in self._species.get(name, ())]
 
     def _in(self, genera: Iterable[str]) -> list[int]:
         return sorted(at for genus in genera for at in self._genera[genus])
@@ -76,10 +99,9 @@ class Search:
         names = self._genus_names(taxon)
         every = set().union(*names)
         kin = {g: own for g, (own, of) in self._spellings.items() if every & (own | of)}
-        if called := kin.keys() & {self.taxa[at].ranks[GENUS] for at in calls}:
-            return called
-        for name in names:
-            if same := {genus for genus, own in kin.items() if name & own}:
+        called = kin.keys() & {self.taxa[at].ranks[GENUS] for at in calls}
+        for name in [every & set().union(*map(kin.__getitem__, called))] if called else names:
+            if same := called | {genus for genus, own in kin.items() if name & own}:
                 return same
         # One numbered or lettered part of the genus will do; among several, none is chosen.
         return set(kin) if len(kin) == 1 and not genus_spellings(taxon.ranks[GENUS])[1] else set()

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from biascal.errors import InputError, listing
-from biascal.io.labels import as_names, find_samples, locate, loose
+from biascal.io.labels import as_names, find_samples, locate_samples, loose
 from biascal.io.sheet import sheet_column
 
 
@@ -38,7 +38,7 @@ def choose(choice: Any, ids: Sequence[str], sheet: pd.DataFrame, flag: str) -> l
             if not (marked := typed_ids(item)):
                 raise InputError(f"{flag}: the Series is true for no library.")
             # A sheet may list libraries that the counts lack.
-            chosen += list(locate(marked, ids).values()) or marked
+            chosen += list(locate_samples(marked, ids).values()) or marked
         elif pd.api.types.is_bool(item) or pd.api.types.is_list_like(item):
             raise InputError(f"{flag}: truth values must be a Series with the ids as its index.")
         elif isinstance(item, Real):

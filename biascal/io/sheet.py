@@ -8,8 +8,9 @@ from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.detect import open_source
 from biascal.io.formats.tables import first_column
-from biascal.io.grid import Grid, grid_from_frame
-from biascal.io.labels import MISSING, SAMPLE, bare, check_unique, locate
+from biascal.io.grid import EMPTY, Grid
+from biascal.io.labels import MISSING, SAMPLE, bare, check_unique, locate_samples
+from biascal.io.margins import grid_from_frame
 from biascal.io.numbers import read_numbers
 from biascal.io.source import Source
 
@@ -30,7 +31,7 @@ def open_sheet(source: Source) -> Grid:
     check_unique(filter(None, content.header[1:]), "column", content.name)
     for at in range(1, len(content.header)):
         if not content.header[at] and content.format.startswith("CSV"):
-            line = content.lines[content.codes[:, at] > 0][0]
+            line = content.lines[content.column_codes(at) != EMPTY][0]
             raise InputError(
                 f"{content.name}, row {line}: column {at + 1} has a value but no header. "
                 "Name the column, or put quotes round text that holds the separator."
@@ -49,12 +50,16 @@ def align_sheet(grid: Grid, samples: list[str]) -> tuple[pd.DataFrame, list[str]
     The ids are in the first column, unless another column names more of the samples.
     """
     first = first_column(grid)
-    column, found = first, locate(samples, grid.column(first))
+    column, found = first, locate_samples(samples, grid.column(first))
     for other in range(len(grid.header)) if len(found) < len(samples) else ():
         cells = list(filter(None, grid.column(other)))
         # Small whole numbers, such as wells, would match numbered samples by chance.
-        by_chance = found and grid.numeric[grid.codes[:, other]].all()
-        there = locate(samples, cells) if len(set(cells)) == len(cells) and not by_chance else {}
+        by_chance = found and grid.numeric[grid.column_codes(other)].all()
+        there = (
+            locate_samples(samples, cells)
+            if len(set(cells)) == len(cells) and not by_chance
+            else {}
+        )
         if len(there) > len(found):
             column, found = other, there
     if not found:
@@ -93,7 +98,7 @@ def sheet_numbers(sheet: pd.DataFrame, name: str, flag: str) -> pd.Series:
     grid = grid_from_frame(column.to_frame(), f"{sheet.attrs.get('name', 'sample sheet')} ({flag})")
     grid = replace(grid, separator=sheet.attrs.get("separator", ","))
     values, _ = read_numbers(grid, [1], sheet.attrs.get("decimal"), optional=True)
-    numbers = pd.Series(values[:, 0], grid.column(0), name=column.name)
+    numbers = pd.Series(values.toarray()[:, 0], grid.column(0), name=column.name)
     return numbers.reindex(column.index.astype(str)).set_axis(column.index)
 
 
@@ -133,7 +138,7 @@ def check_levels(column: pd.Series, place: str) -> None:
 
 
 def _indexed(grid: Grid, column: int) -> pd.DataFrame:
-    grid = grid.keep_rows(grid.codes[:, column] > 0)
+    grid = grid.keep_rows(grid.column_codes(column) != EMPTY)
     check_unique(grid.column(column), "sample id", grid.name)
     sheet = grid.frame(at for at, header in enumerate(grid.header) if header and at != column)
     sheet.index = pd.Index(grid.column(column), name=grid.header[column] or None)

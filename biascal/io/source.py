@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -13,7 +14,7 @@ import numpy as np
 
 from biascal.errors import InputError
 
-Source: TypeAlias = Any  # a path, a DataFrame, a Series or a biom.Table
+Source: TypeAlias = Any  # a path, a folder, several paths, a DataFrame, a Series or a biom.Table
 
 MAX_BYTES = 2**30
 MAX_CELLS = 100_000_000
@@ -38,8 +39,8 @@ def check_cells(cells: int, name: str) -> None:
     """Refuse a table that stores more than `MAX_CELLS` values."""
     if cells > MAX_CELLS:
         raise InputError(
-            f"{name}: holds more than the limit of {MAX_CELLS:,} cells. "
-            "Save it as sparse BIOM, whose zeros do not count, or split the samples."
+            f"{name}: holds more than the limit of {MAX_CELLS:,} cells that are not zero. "
+            "Sum its features to a rank, or split the samples."
         )
 
 
@@ -84,7 +85,24 @@ def read_stream(stream: IO[bytes], name: str) -> bytes:
     while block := stream.read(2**22):
         check_bytes(size := size + len(block), name)
         if not is_json:  # whose commas also part the row, column and value of one cell
-            marks += [np.count_nonzero(np.frombuffer(block, np.uint8) == end) for end in _CELL_ENDS]
+            text = np.frombuffer(block, np.uint8)
+            no_zero = text[:-1] != ord("0")
+            marks += [np.count_nonzero(no_zero & (text[1:] == end)) for end in _CELL_ENDS]
             check_cells(marks.max(), name)
     stream.seek(0)
     return stream.read(size)
+
+
+def files_of(source: Source) -> list[Path] | None:
+    """The files in a folder, a list or a pattern such as `*.bracken`; None for any other source."""
+    if isinstance(source, list | tuple) and all(isinstance(x, str | os.PathLike) for x in source):
+        return list(map(Path, source))
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
+    is_pattern = "*" in str(path) and not path.exists()
+    return (
+        sorted(Path(path.anchor).glob(str(path.relative_to(path.anchor)))) if is_pattern else None
+    )

@@ -1,11 +1,15 @@
 """Commercial mock communities, in `data/standards.csv`."""
 
+from collections.abc import Collection, Mapping
+
 import pandas as pd
 
 from biascal.errors import InputError, listing
 from biascal.io.bundled import bundled
+from biascal.io.features import FeatureTable
 from biascal.io.labels import locate
 from biascal.io.lineage import parse
+from biascal.io.search import Search
 
 BASES = {
     "16s": "16S rRNA gene copies",
@@ -19,6 +23,9 @@ SOURCES = {
     "zymo-d6331": "ZymoBIOMICS D6331 (gut), second-hand from the chkMocks package, "
     "which cites the maker's manual",
 }
+_NOT_BACTERIA = ("Saccharomyces", "Cryptococcus", "Candida", "Methanobrevibacter")
+_RARE = 0.001  # profilers and denoisers may drop a member below this share, at any depth
+_LEAST_READS = 3  # expected in all the controls; with fewer, a leak would set the efficiency
 
 
 def all_standards() -> pd.DataFrame:
@@ -58,3 +65,22 @@ def standards(name: str | None = None) -> pd.DataFrame:
     10.1
     """
     return all_standards() if name is None else find_standard(name)
+
+
+def may_be_unseen(nominal: pd.DataFrame, search: Search) -> list[str]:
+    """The members of a standard that a sound table may lack.
+
+    They are the rare ones, the yeasts and archaea, and in a table of fungi the bacteria.
+    """
+    others = [member for member in nominal if member.startswith(_NOT_BACTERIA)]
+    is_fungal = [member for member in nominal if search.relatives(member)] == others
+    return [m for m in nominal if is_fungal or m in others or nominal[m].max() < _RARE]
+
+
+def unseen_members(
+    table: FeatureTable, nominal: pd.DataFrame, found: Mapping[str, Collection[int]], spike_in: bool
+) -> list[str]:
+    """The members in `found` that the controls lack, or should hold too few reads of to measure."""
+    controls = table.values[pd.Index(table.samples).get_indexer(nominal.index)]
+    too_few = (controls.sum(axis=1) @ nominal < _LEAST_READS) & (not (table.relative or spike_in))
+    return [m for m, features in found.items() if too_few[m] or not controls[:, [*features]].nnz]

@@ -10,7 +10,8 @@ import pandas as pd
 
 from biascal.errors import listing
 from biascal.io.counts_out import FeatureCounts, feature_counts
-from biascal.io.lineage import RANKS, parse
+from biascal.io.lineage import parse
+from biascal.io.ranks import RANKS
 from biascal.parallel import run_tasks
 from biascal.protocols.reading import Prepared, Table
 from biascal.regression.bridging import LogRatios

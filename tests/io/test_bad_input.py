@@ -56,7 +56,7 @@ TABLE = pd.DataFrame({"x": [10, 30], "y": [20, 40]}, ["mock", "gut"])
         (gzip.compress(GOOD.encode())[:-9], "truncated"),
         ('{"rows": [], "data": [[0, 1', "truncated"),
         (b"\xd0\xcf\x11\xe0" + bytes(20), "old or encrypted Excel"),
-        (" 5.00\t50\t50\tU\t0\tunclassified\n95.00\t950\t2\tR\t1\troot\n", "Kraken report"),
+        ("C\tread1\t562\t150|150\t562:13 0:4\n", "Kraken's list of reads"),
     ],
 )
 def test_bad_counts(saved, content, message):
@@ -111,7 +111,8 @@ def test_tables_that_do_not_fit_together(saved, options, message):
 def test_missing_file_and_missing_value_in_a_frame(tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: No such file"):
         load_experiment(tmp_path / "absent.csv")
-    for frame in (TABLE.where(TABLE != 30), TABLE.where(TABLE != 30).astype("Sparse[float]")):
+    holed = TABLE.where(TABLE != 30).replace(20, 0)
+    for frame in (holed, holed.astype("Sparse[float]")):
         with pytest.raises(InputError, match=r"'gut'.*'x'.*missing"):
             load_experiment(frame)
 
@@ -153,7 +154,8 @@ def test_cells_are_limited(saved, tmp_path):
 def test_text_past_the_cell_limit_is_refused_before_it_is_parsed(saved, monkeypatch, pack):
     monkeypatch.setattr(source, "MAX_CELLS", 5)
     with pytest.raises(InputError, match="limit of 5 cells"):
-        source.read_bytes(saved(pack(GOOD.encode())))
+        source.read_bytes(saved(pack(GOOD.replace("0", "1").encode())))
+    assert source.read_bytes(saved(pack(b"s,x" + b",0" * 9)))
     sparse = b'{"data": [[0, 0, 1], [1, 1, 2], [2, 2, 3]]}'
     assert source.read_bytes(saved(pack(sparse))) == sparse
 
@@ -163,8 +165,7 @@ def test_a_huge_sparse_table_is_read_and_summed_but_never_made_dense():
     table = Table(eye(50_000, 20_000) * 7, features, [f"s{at}" for at in range(20_000)])
     assert biascal.inspect(table).total == 140_000
     np.testing.assert_array_equal(load_experiment(table, rank="genus").counts.sum(), [70_000] * 2)
-    with pytest.raises(InputError, match="`rank` genus"):
-        load_experiment(table)
+    assert load_experiment(table).reads.nnz == 20_000
 
 
 @given(st.lists(st.sampled_from([*',,,;\t\n\n\n"# -%.x', "1", "25", "sample", "Total", "g__A"])))

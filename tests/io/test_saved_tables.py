@@ -114,7 +114,7 @@ def test_whole_percentages_are_not_reads_even_after_an_exclusion(saved):
 @pytest.mark.parametrize("separator", ",\t")
 def test_an_ambiguous_mark_is_not_guessed(saved, separator):
     path = saved("sample,x,y\na,1.200,560\nb,12.345,2.500\n".replace(",", separator))
-    with pytest.raises(InputError, match=r"row 2 .*'1\.200' is ambiguous.*`decimal` comma"):
+    with pytest.raises(InputError, match=r"row 2 .*'1\.200' is ambiguous.*decimal=.comma"):
         load_experiment(path)
     assert load_experiment(path, decimal="comma").counts["x"].tolist() == [1200, 12345]
     assert load_experiment(path, decimal="point").kind == "relative"
@@ -122,7 +122,7 @@ def test_an_ambiguous_mark_is_not_guessed(saved, separator):
 
 def test_orientation_is_settled_by_shared_ids_or_asked_for(saved):
     path = saved("id,a,b\nx,1,2\ny,3,4\nz,5,6\n")
-    with pytest.raises(InputError, match="`orientation`"):
+    with pytest.raises(InputError, match="orientation="):
         load_experiment(path)
     for clue in [
         {"orientation": "samples-in-columns"},
@@ -192,7 +192,7 @@ def test_any_dialect_of_any_counts(
     tmp_path_factory, values, separator, number, encoding, transposed
 ):
     table = pd.DataFrame(values, [f"0{at}" for at in range(len(values))], ["é", "b", "c"])
-    table.iloc[0, 0] += 1_000_000  # so that the table is not one of percentages
+    table.iloc[0, 0] += 3_000_000  # so that the table is not one of percentages
     text = (table.T if transposed else table).map(number.format)
     path = tmp_path_factory.mktemp("dialect") / "table.txt"
     text.to_csv(path, sep=separator, encoding=encoding)

@@ -7,16 +7,18 @@ from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from scipy.sparse import csc_array
 
 from biascal.errors import InputError, listing
 from biascal.io.features import FeatureTable
 from biascal.io.formats.biom import from_biom, read_hdf5, read_json
 from biascal.io.formats.choice import Role, choose
 from biascal.io.formats.excel import read_workbook
-from biascal.io.formats.r import read_r
 from biascal.io.formats.text import read_text
-from biascal.io.grid import Grid, grid_from_frame
+from biascal.io.grid import Grid
+from biascal.io.margins import grid_from_frame
 from biascal.io.source import Source, check_bytes, parsing, read_bytes, read_stream
 
 _QIIME_TABLES = r"[^/]+/data/(feature-table\.biom|taxonomy\.tsv|metadata\.tsv|level-(\d+)\.csv)"
@@ -33,11 +35,17 @@ def open_source(source: Source, role: Role, table: str | None = None) -> Grid | 
     if isinstance(source, pd.Series):
         source = source.to_frame("value" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
-        if source.size and all(getattr(dtype, "fill_value", None) == 0 for dtype in source.dtypes):
-            samples, features = (list(map(str, axis)) for axis in source.axes)
-            return FeatureTable(
-                name, "DataFrame", source.sparse.to_coo().tocsc(), samples, features
-            )
+        fills = {getattr(dtype, "fill_value", 1) for dtype in set(source.dtypes)}
+        if source.size and all(fill == 0 or pd.isna(fill) for fill in fills):
+            # pandas 3 fills the frames that it makes from SciPy's and biom's tables with NaN.
+            columns = [column.array for _, column in source.items()]
+            starts = np.cumsum([0, *(len(column.sp_values) for column in columns)])
+            values = np.concatenate([column.sp_values for column in columns])
+            rows = np.concatenate([column.sp_index.to_int_index().indices for column in columns])
+            if fills == {0} or values.all():
+                axes = list(map(str, source.index)), list(map(str, source.columns))
+                cells = csc_array((values, rows, starts), source.shape)
+                return FeatureTable(name, "DataFrame", cells, *axes)
         return grid_from_frame(source, name)
     if hasattr(source, "matrix_data"):
         return from_biom(source, name)
@@ -50,6 +58,8 @@ def _open_bytes(data: bytes, name: str, role: Role, table: str | None) -> Grid |
     if data.startswith(b"PK\x03\x04"):
         return _open_archive(data, name, role, table)
     if re.match(rb"RD[XAB][23]\n|[XB]\n\0|A\n[23]\n\d{6}", data):
+        from biascal.io.formats.r import read_r  # rdata is slow to import
+
         return read_r(data, name, role, table)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(

@@ -8,7 +8,8 @@ from typing import Any
 
 from biascal.errors import InputError
 from biascal.io.formats.choice import Role, choose, named_for
-from biascal.io.grid import Grid, grid_from_rows
+from biascal.io.grid import Grid
+from biascal.io.margins import grid_from_rows
 from biascal.io.source import parsing
 
 
@@ -34,7 +35,7 @@ def read_workbook(data: bytes, name: str, role: Role, wanted: str | None) -> Gri
 
 
 def _is_table(grid: Grid, role: Role) -> bool:
-    has_numbers = grid.numeric[grid.codes].mean() >= 0.25
+    has_numbers = grid.count(grid.numeric, 1).mean() >= len(grid.header) / 4
     return len(grid.header) > 1 and (has_numbers or role not in ("counts", "nominal"))
 
 

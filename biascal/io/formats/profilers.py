@@ -1,4 +1,4 @@
-"""The text tables of mothur, Bracken, MetaPhlAn and mOTUs, each known by its header."""
+"""The text tables of mothur, Kraken, Bracken, Emu, MetaPhlAn and mOTUs, known by their headers."""
 
 import re
 from collections.abc import Sequence
@@ -10,23 +10,36 @@ import numpy as np
 from biascal.errors import InputError
 from biascal.io.features import FeatureTable
 from biascal.io.formats.choice import choose
+from biascal.io.formats.tables import lineages_in
 from biascal.io.grid import Grid
-from biascal.io.labels import ABOUT_FEATURES, bare, means
-from biascal.io.lineage import RANKS, SPECIES, depth
-from biascal.io.numbers import are_wholes, read_numbers
+from biascal.io.labels import ABOUT_FEATURES, means
+from biascal.io.lineage import parse
+from biascal.io.numbers import read_numbers
+from biascal.io.ranks import RANKS, prefixed, rank_named
 
-_NO_SAMPLE_NAME = r"unnamedsample|relativeabundance|metaphlan\d?analysis|newestreads"
+_NO_SAMPLE_NAME = (
+    r"unnamedsample|(relative)?abundance|metaphlan\d?analysis|newestreads|estimatedcounts|taxreads"
+)
+_KRAKEN_ROW = r"[\d.,]+%?\t\d+\t\d+(\t\d+\t\d+)?\t([URDKPCOFGS]\d*|-)\t\d+\t.+"
 
 
 def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureTable | None:
     """The table, if one of these programs wrote it."""
-    keys = [bare(header) for header in grid.header]
+    if re.fullmatch(_KRAKEN_ROW, "\t".join(grid.header)):
+        between = [""] * (len(grid.header) - 6)
+        grid = grid.under_header(["%", "reads", "taxReads", *between, "rank", "taxID", "taxName"])
+    keys = grid.keys
     if keys[:2] == ["label", "group"] and re.fullmatch("num(otu|asv|phylo)s", "".join(keys[2:3])):
         return _mothur_shared(grid, label, decimal)
     if keys[:2] == ["representativesequence", "total"]:
-        return _by_column(grid, "mothur count table", 0, range(2, len(keys)), decimal)
+        columns = range(2, len(keys)) or [1]
+        return _by_column(grid, "mothur count table", 0, columns, decimal)
     if {"name", "taxonomyid", "taxonomylvl"} <= set(keys):
         return _bracken(grid, keys, decimal)
+    if {"reads", "taxreads", "rank", "taxname"} <= set(keys):
+        return _kraken(grid, keys, decimal)
+    if keys[:2] == ["taxid", "abundance"] and not grid.find("sample(id|name)?"):
+        return _emu(grid, keys, decimal)
     if keys[0] == "cladename" and "relativeabundance" in keys:
         table = _by_column(grid, "MetaPhlAn", 0, [keys.index("relativeabundance")], decimal)
         return replace(table, relative=True)
@@ -34,41 +47,42 @@ def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureT
         return replace(_by_column(grid, "MetaPhlAn", 0, [1], decimal), relative=True)
     if "consensustaxonomy" in keys[:2] and grid.header[0].startswith("#"):
         return _motus(grid, keys.index("consensustaxonomy"), decimal)
-    if keys[3::2] in (["u", "unclassified"], ["r", "root"]):
-        raise InputError(
-            f"{grid.name}: is a Kraken report, whose ranks overlap. Run Bracken on it."
-        )
+    if len(keys) == 2 and re.fullmatch(r"[dk]__\w+\t\d+", "\t".join(grid.header)):
+        return _by_column(grid.under_header(["", "abundance"]), "Kraken", 0, [1], decimal)
     return None
 
 
-def one_rank(table: FeatureTable, rank: int | None) -> FeatureTable:
-    """Of a MetaPhlAn-style table, which lists clades and also their parts, one rank's rows."""
-    depths = np.array([depth(clade) for clade in table.features], float)
-    ranks = {int(at) for at in depths[depths <= SPECIES]}
-    unclassified = np.isnan(depths) & [not re.search("[|;]", c) for c in table.features]
-    rows = {at: (depths == at) | unclassified for at in ranks}
-    # Ranks that each make up the whole sample overlap, even if their names do not show it.
-    totals = (table.values @ np.where(rows[at], 1.0, 0.0) for at in ranks)
-    wholes = 0 if are_wholes(table.totals) else sum(map(are_wholes, totals))
-    if wholes < 2 and not _lists_parents(set(table.features)):
-        return table
-    # Where the wanted rank's rows were filtered out, a lower rank's can still be summed to it.
-    read = max(ranks, default=None) if rank is None else min(ranks - set(range(rank)), default=None)
-    if read is None:
-        raise InputError(
-            f"{table.name}: lists clades together with their parts, and has no rows marked as "
-            f"{RANKS[SPECIES if rank is None else rank]}. Give another --rank, or keep the rows "
-            "of one rank."
-        )
-    return replace(table.keep(rows[read].tolist()), format="MetaPhlAn").noting(
-        f"{table.name} lists several ranks; only its {RANKS[read]} rows were read."
-    )
+def _kraken(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable:
+    """Each read counts once, at the deepest named rank that it was assigned to."""
+    table = _by_column(grid, "Kraken report", keys.index("taxname"), [2], decimal)
+    in_clade, own = read_numbers(grid, [1, 2], decimal)[0].toarray().T
+    # The report walks the tree, so a clade is open until all its reads have been listed.
+    path: list[tuple[list[str], float]] = [([""] * len(RANKS), np.inf)]
+    lineages, listed = [], np.r_[0, own.cumsum()]
+    for row, (name, rank) in enumerate(
+        zip(table.features, grid.column(keys.index("rank")), strict=True)
+    ):
+        while path[-1][1] <= listed[row]:
+            path.pop()
+        names = path[-1][0]
+        if (at := rank_named(rank)) is not None and at < len(RANKS) and (at or not names[0]):
+            names = [*names[:at], name, *[""] * (len(RANKS) - at - 1)]
+        path.append((names, listed[row] + in_clade[row]))
+        lineages.append(prefixed(names))
+    return _by_taxon(replace(table, lineages=lineages).keep(own > 0))
 
 
-def _lists_parents(clades: set[str]) -> bool:
-    """With semicolons, a short lineage is usually an unresolved call, unless the tree is full."""
-    piped, listed = ([c.rpartition(m)[0] in clades for c in clades if m in c] for m in "|;")
-    return any(piped) or (len(listed) >= SPECIES and all(listed))
+def _emu(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable:
+    has_reads = "estimatedcounts" in keys
+    table = _by_column(grid, "Emu", 0, [keys.index("estimatedcounts") if has_reads else 1], decimal)
+    values = table.values.rint() if has_reads else table.values
+    lineages = lineages_in(grid, range(len(keys)))
+    table = replace(table, values=values, lineages=lineages, relative=not has_reads)
+    return _by_taxon(table) if lineages else table
+
+
+def _by_taxon(table: FeatureTable) -> FeatureTable:
+    return table.sum_by([parse(lineage).label() for lineage in table.lineages or ()])
 
 
 def _by_column(
@@ -76,7 +90,7 @@ def _by_column(
 ) -> FeatureTable:
     """Features in rows and samples in `columns`. A sample with no name takes the file's."""
     values, _ = read_numbers(grid, list(columns), decimal)
-    stem = Path(grid.name.removesuffix(".gz")).stem
+    stem = Path(grid.name.removesuffix(".gz")).stem.removesuffix("_rel-abundance")
     samples = [
         stem if means(_NO_SAMPLE_NAME, grid.header[at]) else grid.header[at] for at in columns
     ]
@@ -97,7 +111,7 @@ def _mothur_shared(grid: Grid, label: str | None, decimal: str | None) -> Featur
 
 
 def _bracken(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable | None:
-    if len(levels := set(grid.column(keys.index("taxonomylvl")))) > 1:
+    if len(levels := set(grid.column(keys.index("taxonomylvl"))) - {"U", "-"}) > 1:
         raise InputError(
             f"{grid.name}: mixes the ranks {', '.join(sorted(levels))}, whose reads would be "
             "counted twice. Keep the rows of one taxonomy_lvl."

@@ -1,103 +1,127 @@
-"""R's .rds and .rda files: data frames, matrices and phyloseq objects."""
+"""R's .rds and .rda files: data frames, matrices, phyloseq and (Tree)SummarizedExperiment."""
 
 import warnings
-from dataclasses import replace
-from types import SimpleNamespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csc_array
 
 from biascal.errors import InputError
 from biascal.io.features import FeatureTable
 from biascal.io.formats.choice import Role, choose
-from biascal.io.grid import Grid, grid_from_frame
-from biascal.io.lineage import lineages_from_columns
+from biascal.io.formats.r_objects import R
+from biascal.io.formats.tables import lineages_in
+from biascal.io.grid import Grid
+from biascal.io.margins import grid_from_frame
 from biascal.io.source import parsing
 
 
 def read_r(data: bytes, name: str, role: Role, wanted: str | None) -> Grid | FeatureTable:
-    """The table in an R file. A phyloseq object is preferred to loose tables beside it."""
-    tables = _tables(data, name)
-    whole = [key for key, table in tables.items() if isinstance(table, FeatureTable)]
-    titles = whole if whole and not wanted and role != "nominal" else list(tables)
-    table = tables[choose(titles, name, role, wanted)]
-    return table if isinstance(table, FeatureTable) else grid_from_frame(table, name, "R table")
-
-
-def _tables(data: bytes, name: str) -> dict[str, pd.DataFrame | FeatureTable]:
-    import rdata
-
+    """The table in an R file. An object that holds a whole study is preferred to loose tables."""
     with parsing(name, "an R data file"), warnings.catch_warnings(action="ignore"):
-        parsed = rdata.parser.parse_data(data)
-        _mark_matrices(parsed.object)
-        classes: dict[Any, Any] = {
-            **rdata.conversion.DEFAULT_CLASS_MAP,
-            "sample_data": rdata.conversion.dataframe_constructor,
-            "taxonomyTable": _matrix,
-            "otu_table": _otu_table,
-        }
-        content = rdata.conversion.convert(parsed, classes, default_encoding="utf-8")
-        objects = content if isinstance(content, dict) else {"object": content}
-        tables = {str(key): _table(value, name) for key, value in objects.items()}
-    return {key: table for key, table in tables.items() if table is not None}
+        try:
+            content = R.load(data)
+        except (KeyError, NotImplementedError, RecursionError) as error:
+            raise InputError(
+                f"{name}: holds a kind of R object that cannot be read here ({error}). Save the "
+                "table alone, with saveRDS."
+            ) from error
+        objects = {"object": content} if _is_table(content) else content.members()
+        tables = {title: found for title, found in objects.items() if _is_table(found)}
+        whole = [title for title in tables if _is_study(tables[title]) and role != "nominal"]
+        if len(whole) == 1 and wanted not in tables and _assays(tables[whole[0]]):
+            return _summarized(tables[whole[0]], name, wanted)
+        table = tables[choose(whole if whole and not wanted else list(tables), name, role, wanted)]
+        if _assays(table):
+            return _summarized(table, name, None)
+        about = R(None), R(None)
+        if _is_study(table):
+            table, about = table["otu_table"], (table["tax_table"], table["sam_data"])
+        if (by_rows := table["taxa_are_rows"].values()) is not None:
+            return _study(name, "phyloseq", table, by_rows[0] == "TRUE", *about)
+        return grid_from_frame(_frame(table), name, "R table")
 
 
-def _mark_matrices(node: Any) -> None:
-    """Class plain text matrices, such as DADA2's taxa, whose shape and names rdata would drop."""
-    from rdata.conversion import convert_python_to_r_object
-    from rdata.parser import RObjectType
-
-    if node.info.type is RObjectType.LIST:
-        for child in node.value:
-            _mark_matrices(child)
-    elif node.info.type is RObjectType.STR and node.attributes and not node.info.object:
-        factor: Any = convert_python_to_r_object(pd.Categorical([]))
-        marker = factor.attributes.value[1]  # its class attribute
-        marker.value = (convert_python_to_r_object("taxonomyTable"), node.attributes)
-        node.attributes, node.info = marker, replace(node.info, object=True)
+def _is_study(found: R) -> bool:
+    return found["otu_table"]["dim"].type == "INT" or bool(_assays(found))
 
 
-def _matrix(values: Any, attributes: dict[str, Any]) -> pd.DataFrame | None:
-    if len(attributes.get("dim", ())) != 2:
-        return None
-    names = attributes.get("dimnames") or (None, None)
-    rows, columns = names.values() if isinstance(names, dict) else names
-    return pd.DataFrame(np.asarray(values).reshape(attributes["dim"], order="F"), rows, columns)
+def _is_table(found: R) -> bool:
+    is_frame = found["row.names"].node or found["listData"].node or found["Dimnames"].node
+    return bool(is_frame) or _is_study(found) or len(found["dimnames"].members()) == 2
 
 
-def _otu_table(values: Any, attributes: dict[str, Any]) -> pd.DataFrame:
-    frame = values.to_pandas()
-    return frame.T if attributes["taxa_are_rows"][0] else frame
+def _assays(found: R) -> dict[str, R]:
+    assays = found["assays"]  # an environment, before Bioconductor 3.10
+    return assays[".xData"].members().get("data", assays["data"])["listData"].members()
 
 
-def _table(value: Any, name: str) -> pd.DataFrame | FeatureTable | None:
-    if isinstance(value, SimpleNamespace) and hasattr(value, "otu_table"):
-        return _phyloseq(value, name)
-    if getattr(value, "ndim", 0) == 2 and hasattr(value, "to_pandas"):
-        return value.to_pandas().rename_axis(index=None, columns=None)
-    return value.rename(columns=str) if isinstance(value, pd.DataFrame) else None
-
-
-def _phyloseq(parts: SimpleNamespace, name: str) -> FeatureTable:
-    def as_text(slot: Any, ids: list[str]) -> pd.DataFrame | None:
-        if not isinstance(slot, pd.DataFrame):
-            return None
-        grid = grid_from_frame(slot, name)
-        text = grid.frame(range(1, len(grid.header))).set_axis(grid.column(0))
-        return text.reindex(ids, fill_value="")
-
-    counts = parts.otu_table
-    if not isinstance(counts, pd.DataFrame):
-        raise InputError(f"{name}: the phyloseq object has no otu_table. Save one that has.")
-    samples, features = list(map(str, counts.index)), list(map(str, counts.columns))
-    ranks = as_text(parts.tax_table, features)
-    return FeatureTable(
-        name,
-        "phyloseq",
-        counts.to_numpy(dtype=float),
-        samples,
-        features,
-        lineages=None if ranks is None else lineages_from_columns(ranks),
-        sheet=as_text(parts.sam_data, samples),
+def _summarized(study: R, name: str, wanted: str | None) -> FeatureTable:
+    assays = _assays(study)
+    title = (
+        "counts"
+        if "counts" in assays and not wanted
+        else choose(list(assays), name, "counts", wanted)
     )
+    ranges = study["rowRanges"]
+    ids = study["NAMES"], ranges["partitioning"]["NAMES"], ranges["ranges"]["NAMES"]
+    features = next((names.texts() for names in ids if names.type == "STR"), [])
+    about = (ranges if ranges.node else study)["elementMetadata"], study["colData"]
+    return _study(name, "SummarizedExperiment", assays[title], True, *about, features)
+
+
+def _study(
+    name: str, format: str, counts: R, by_rows: bool, taxa: R, sheet: R, ids: Sequence[str] = ()
+) -> FeatureTable:
+    """`by_rows` says that the taxa are the rows of `counts`."""
+    values, rows, columns = _matrix(counts)
+    values, samples, features = (values.T, columns, rows) if by_rows else (values, rows, columns)
+    features = list(ids) or features
+    samples = sheet["rownames"].texts() if sheet["rownames"].type == "STR" else samples
+
+    def aligned(slot: R, ids: list[str]) -> Grid | None:
+        if not _is_table(slot) or (frame := _frame(slot)).empty:
+            return None
+        frame = frame.reindex(ids) if format == "phyloseq" else frame
+        return grid_from_frame(frame.set_axis(range(len(ids))), name)
+
+    ranks, about = aligned(taxa, features), aligned(sheet, samples)
+    lineages = lineages_in(ranks, range(len(ranks.header))) if ranks else None
+    text = about and about.frame(range(1, len(about.header))).set_axis(samples)
+    return FeatureTable(name, format, values, samples, features, lineages, text)
+
+
+def _matrix(found: R) -> tuple[Any, list[str], list[str]]:
+    """The values of a dense or sparse matrix or a data frame, and its rows' and columns' names."""
+    if found["Dim"].node:
+        shape, names = found["Dim"].values().astype(int), found["Dimnames"]
+        cells = found["x"].values(), *(found[slot].values().astype(int) for slot in "ip")
+        values = csc_array(cells, tuple(shape))
+        values.check_format()
+    elif found["dim"].node:
+        shape, names = found["dim"].values().astype(int), found["dimnames"]
+        values = found.values().reshape(shape, order="F")
+    else:
+        frame = _frame(found)
+        return frame.to_numpy(float), list(map(str, frame.index)), list(frame.columns)
+    given = [R(node).texts() for node in names.node.value] if names.type == "VEC" else [[], []]
+    rows, columns = (given[at] or [str(i + 1) for i in range(shape[at])] for at in (0, 1))
+    return values, rows, columns
+
+
+def _frame(found: R) -> pd.DataFrame:
+    if found["dim"].node or found["Dim"].node:
+        values, *names = _matrix(found)
+        values = values.toarray() if found["Dim"].node else values
+        return pd.DataFrame(values, *names, dtype=values.dtype)
+    is_s4 = found["listData"].node
+    columns = {
+        key: x.values() for key, x in (found["listData"] if is_s4 else found).members().items()
+    }
+    rows = found["rownames" if is_s4 else "row.names"]
+    vectors = {key: values for key, values in columns.items() if values is not None}
+    n = len(rows.texts()) if rows.type == "STR" else min(map(len, vectors.values()), default=0)
+    index = rows.texts() if rows.type == "STR" else np.arange(1, n + 1)
+    return pd.DataFrame({key: x for key, x in vectors.items() if len(x) == n}, index)

@@ -6,16 +6,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from biascal.errors import InputError, listing
 from biascal.io import labels
 from biascal.io.features import FeatureTable
-from biascal.io.grid import Grid
+from biascal.io.grid import EMPTY, Grid
 from biascal.io.labels import loose, means
-from biascal.io.lineage import lineages_from_columns, rank_of_header
-from biascal.io.numbers import read_numbers
+from biascal.io.numbers import are_wholes, read_numbers, sums
 from biascal.io.orientation import ORIENTATIONS, Known, names_a_taxon, samples_in_rows
+from biascal.io.ranks import LETTERS, RANK_HEADER, SPECIES, lineages_from_columns, rank_named
 from biascal.simplex import Array
+
+_NAME = "(taxon|tax|scientific)?name"
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,10 @@ def read_table(grid: Grid, clues: Clues) -> tuple[FeatureTable, float]:
 
 def lineages_in(grid: Grid, columns: Sequence[int]) -> list[str] | None:
     """The lineages that these columns hold, in one column or in one for each rank."""
-    whole = [at for at in columns if means(labels.LINEAGE, grid.header[at])]
-    ranks = [at for at in columns if rank_of_header(grid.header[at]) is not None]
+    whole, ranks = (sorted({*grid.find(p)} & {*columns}) for p in (labels.LINEAGE, RANK_HEADER))
     if whole and len(ranks) < 2:
         return grid.column(whole[0])
-    unnamed = (grid.column(at) for at in columns)
+    unnamed = (grid.column(at) for at in columns if not grid.keys[at].endswith("lineage"))
     return lineages_from_columns(grid.frame(ranks)) or next(
         (cells for cells in unnamed if sum(cell.count(";") > 1 for cell in cells) > len(cells) / 2),
         None,
@@ -56,20 +58,31 @@ def lineages_in(grid: Grid, columns: Sequence[int]) -> list[str] | None:
 
 def first_column(grid: Grid) -> int:
     """The first column of content: 1 if it follows the row numbers that R and pandas add."""
-    unnamed = len(grid.header) > 1 and means("|x|unnamed0", grid.header[0])
+    unnamed = len(grid.header) > 1 and grid.keys[0] in ("", "x", "unnamed0")
     return int(unnamed and all(re.fullmatch(r"0|[1-9]\d*", cell) for cell in grid.column(0)))
+
+
+def _described(table: FeatureTable, grid: Grid, columns: list[int]) -> FeatureTable:
+    """With the lineages and ranks in these columns of a grid that has a row for each feature."""
+    lineages, ranks = lineages_in(grid, columns), None
+    names = next((grid.column(at) for at in grid.find(_NAME) if at in columns), table.features)
+    if at := grid.find("(tax|taxon|taxonomic|taxonomy)?(rank|level|lvl)"):
+        ranks = np.array([rank_named(word) for word in grid.column(at[0])], float)
+        if not lineages and (ranks < SPECIES).any():
+            prefixes = [f"{LETTERS[int(rank)]}__" if rank < SPECIES else "" for rank in ranks]
+            names = [prefix + name for prefix, name in zip(prefixes, names, strict=True)]
+    return replace(
+        table, lineages=lineages or (names if names != table.features else None), ranks=ranks
+    )
 
 
 def _numeric_columns(grid: Grid) -> Array:
     """Columns meant to hold numbers. Empty and damaged ones count, so that they are reported."""
-    no_value = grid.words_like(f"{labels.MISSING}|-")
-    numbers = grid.numeric[grid.codes].sum(axis=0)
-    words = (~grid.numeric & ~no_value)[grid.codes].sum(axis=0)
-    describes = [
-        means(labels.LINEAGE, header) or (rank_of_header(header) is not None and not count)
-        for header, count in zip(grid.header, numbers, strict=True)
-    ]
-    return (numbers >= words) & ~np.array(describes)
+    numbers = grid.count(grid.numeric, 0)
+    numeric = numbers >= grid.count(~grid.numeric & ~grid.words_like(f"{labels.MISSING}|-"), 0)
+    numeric[grid.find(labels.LINEAGE)] = False
+    numeric[[at for at in grid.find(RANK_HEADER) if not numbers[at]]] = False
+    return numeric
 
 
 def _naming(grid: Grid, numeric: Array, pattern: str) -> list[int]:
@@ -78,41 +91,47 @@ def _naming(grid: Grid, numeric: Array, pattern: str) -> list[int]:
     return [at for at in grid.find(pattern) if not (at and numeric[at] and at in one_sample)]
 
 
-def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[int, int, int] | None:
+def _distinct(grid: Grid, column: int) -> int:
+    return len(set(grid.column(column)) - {""})
+
+
+def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[list[int], int, int] | None:
     """The sample, taxon and amount columns of a table with one row for each pair."""
-    sample = _naming(grid, numeric, labels.SAMPLE)
-    taxon = [*grid.find(labels.TAXON), *grid.find("name")]
     amount = [at for at in grid.find(labels.AMOUNT) if numeric[at]]
-    rest = [at for at in range(first_column(grid), len(numeric)) if at not in (*sample, *taxon)]
-    repeats = any(len(set(grid.column(at))) < len(grid.codes) for at in taxon)
+    if not amount and numeric.sum() > 10:
+        return None
+    first, sample = first_column(grid), _naming(grid, numeric, labels.SAMPLE)
+    taxon = grid.find(f"{labels.TAXON}|name|{labels.TAXID}")
+    taxon.sort(key=lambda at: (-_distinct(grid, at), numeric[at]))
+    rest = [at for at in range(first, len(numeric)) if at not in (*sample, *taxon)]
+    repeats = any(_distinct(grid, at) < len(grid.lines) for at in taxon)
     one_value = (
         len(rest) == 1 and numeric[rest[0]] and sample and (repeats or not numeric[sample[0]])
     )
+    amount.sort(key=lambda at: not means(".*(counts?|reads)", grid.header[at]))
     if sample and taxon and (amount or one_value):
-        taxon.sort(key=lambda at: -len(set(grid.column(at))))
-        amount.sort(key=lambda at: not means(".*(counts?|reads)", grid.header[at]))
-        return sample[0], taxon[0], (amount or rest)[0]
-    columns = range(first_column(grid), len(numeric))
+        return sample[:1], taxon[0], (amount or rest)[0]
+    keys = list(range(first, min(*taxon, *amount))) if taxon and amount else []
+    if len(keys) > 1 and _distinct(grid, taxon[0]) <= len(grid.lines) / 2:
+        return keys, taxon[0], amount[0]
+    columns = range(first, len(numeric))
     text = [at for at in columns if not numeric[at]]
     if len(columns) != 3 or len(text) != 2:
         return None
-    first, second = (list(dict.fromkeys(grid.column(at))) for at in text)
-    if max(len(first), len(second)) == len(grid.codes):
+    left, right = (list(dict.fromkeys(grid.column(at))) for at in text)
+    if max(len(left), len(right)) == len(grid.lines):
         return None
-    evidence = samples_in_rows(first, second, np.zeros((1, 1)), grid.header[text[0]], known)
-    evidence += means(labels.TAXON, grid.header[text[1]]) - means(
-        labels.SAMPLE, grid.header[text[1]]
-    )
+    evidence = samples_in_rows(left, right, grid.header[text[0]], known)
+    evidence += (text[1] in taxon) - (text[1] in sample)
     if not evidence:
         raise InputError(f"{grid.name}: name a long table's columns sample, taxon and count.")
     (value,) = set(columns) - set(text)
-    return (text[0], text[1], value) if evidence > 0 else (text[1], text[0], value)
+    return ([text[0]], text[1], value) if evidence > 0 else ([text[1]], text[0], value)
 
 
-def _read_long(grid: Grid, sample: int, taxon: int, amount: int, clues: Clues) -> FeatureTable:
-    from scipy.sparse import csc_array
-
-    rows, samples = pd.factorize(np.array(grid.ids(sample), object))
+def _read_long(grid: Grid, keys: list[int], taxon: int, amount: int, clues: Clues) -> FeatureTable:
+    ids = list(map("_".join, zip(*map(grid.ids, keys), strict=True)))
+    rows, samples = pd.factorize(np.array(ids, object))
     columns, features = pd.factorize(np.array(grid.ids(taxon), object))
     if len(repeats := np.flatnonzero(pd.Index(rows * len(features) + columns).duplicated())):
         raise InputError(
@@ -121,33 +140,36 @@ def _read_long(grid: Grid, sample: int, taxon: int, amount: int, clues: Clues) -
             "Merge or remove the repeats."
         )
     amounts, percent = read_numbers(grid, [amount], clues.decimal)
-    others = [at for at in range(len(grid.header)) if at not in (sample, taxon, amount)]
-    first_of_sample = np.unique(rows, return_index=True)[1]
-    about = grid.frame(others)
+    others = [at for at in range(len(grid.header)) if at not in (taxon, amount) and [at] != keys]
+    first_of_sample, about = np.unique(rows, return_index=True)[1], grid.frame(others)
     per_sample = (about.to_numpy() == about.to_numpy()[first_of_sample][rows]).all(axis=0)
     sheet = about.iloc[first_of_sample, per_sample].set_axis(list(samples))
-    return FeatureTable(
+    table = FeatureTable(
         grid.name,
         f"{grid.format}, long",
-        csc_array((amounts[:, 0], (rows, columns))),
+        csr_array((amounts.toarray()[:, 0], (rows, columns))),
         list(samples),
         list(features),
-        lineages=lineages_in(grid.keep_rows(~pd.Index(columns).duplicated()), others),
         sheet=None if sheet.empty else sheet,
         relative=percent or _headed_as_shares([grid.header[amount]], clues),
     )
+    if len(keys) > 1:
+        joined = listing(grid.header[at] for at in keys)
+        table = table.noting(f"{grid.name}: the sample ids join the columns {joined}.")
+    return _described(table, grid.keep_rows(~pd.Index(columns).duplicated()), others)
 
 
 def _without_bare_totals(grid: Grid, numeric: Array, decimal: str | None) -> Grid:
     """A spreadsheet's AutoSum leaves a last row that has no label."""
-    last = grid.codes[-1]
-    columns = np.flatnonzero(numeric & (last > 0)).tolist()
-    if last[0] or last[~numeric].any() or not columns or len(grid.codes) < 3:
+    if len(grid.lines) < 3 or grid.column_codes(0)[-1] != EMPTY:
         return grid
-    values, _ = read_numbers(grid, columns, decimal, optional=True)
-    if not np.allclose(np.nansum(values[:-1], axis=0), values[-1], rtol=1e-3):
+    filled = grid.row_codes(-1) != EMPTY
+    if filled[~numeric].any() or not filled.any():
         return grid
-    return grid.keep_rows(np.arange(len(values)) < len(values) - 1)
+    values, _ = read_numbers(grid, np.flatnonzero(filled).tolist(), decimal, optional=True)
+    if not np.allclose(sums(values)[1], 2 * values[[-1]].toarray(), rtol=5e-4):
+        return grid
+    return grid.keep_rows(grid.lines < grid.lines[-1])
 
 
 def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, float]:
@@ -158,18 +180,20 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
             f"{labels.abridged(grid.header[id_column])!r}, so the rows have no ids. "
             "Put the sample ids in the first column."
         )
-    others = [at for at in range(first_column(grid), len(numeric)) if at != id_column]
-    ids = _row_ids(grid, id_column)
-    amounts = _amount_columns(grid, [at for at in others if numeric[at]], clues)
+    others = np.array(
+        [at for at in range(first_column(grid), len(numeric)) if at != id_column], int
+    )
+    text = others[~numeric[others]].tolist()
+    ids = (lineages_in(grid, text) or []) if id_column is None else grid.ids(id_column)
+    amounts = _amount_columns(grid, others[numeric[others]].tolist(), clues)
     # Until the orientation is known, columns that could describe either side stay out.
     either = grid.find(labels.ABOUT_EITHER)
     doubtful = {at for at in either if loose(grid.header[at]) not in clues.known}
     sure = [at for at in amounts if at not in doubtful] or amounts
-    values, percent = read_numbers(grid, sure, clues.decimal, optional=clues.optional)
+    values, percent = read_numbers(grid, sure, clues.decimal, optional=True)
     corner = "taxon" if id_column is None else grid.header[id_column]
-    evidence = samples_in_rows(ids, [grid.header[at] for at in sure], values, corner, clues.known)
-    evidence -= 3 * (lineages_in(grid, [at for at in others if not numeric[at]]) is not None)
-    evidence += 0.5 * (grid.format == "DataFrame")
+    evidence = samples_in_rows(ids, [grid.header[at] for at in sure], corner, clues.known, values)
+    evidence -= 3 * (lineages_in(grid, text) is not None) - 0.5 * (grid.format == "DataFrame")
     if clues.orientation:
         evidence = np.inf if clues.orientation == ORIENTATIONS[0] else -np.inf
 
@@ -182,15 +206,20 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
             "it looks like a taxonomy or a sample sheet. Give the table of counts."
         )
     amounts = [at for at in amounts if at not in about] or amounts
-    if amounts != sure:
+    if not clues.optional and np.isnan(values.data).any():
+        # Emu and pivot tables leave zeros empty, which shows where the rest is complete.
+        is_emu = grid.header[0] in ("species", "genus") and "superkingdom" in grid.header
+        if is_emu or are_wholes(sums(values)[int(evidence < 0)]):
+            values.data = np.nan_to_num(values.data)
+    if amounts != sure or np.isnan(values.data).any():
         values, percent = read_numbers(grid, amounts, clues.decimal, optional=clues.optional)
-    headers, rest = [grid.header[at] for at in amounts], sorted(set(others) - set(amounts))
+    headers, rest = [grid.header[at] for at in amounts], np.setdiff1d(others, amounts).tolist()
     if evidence >= 0:
         sheet = grid.frame(rest).set_axis(ids) if rest else None
         table = FeatureTable(grid.name, grid.format, values, ids, headers, sheet=sheet)
     else:
-        lineages = lineages_in(grid, rest)
-        table = FeatureTable(grid.name, grid.format, values.T, headers, ids, lineages=lineages)
+        table = _described(FeatureTable(grid.name, grid.format, values.T, headers, ids), grid, rest)
+        table = table.sum_by(ids) if id_column is None else table
     if rest:
         table = table.noting(
             f"{grid.name}: these columns describe the {'samples' if evidence >= 0 else 'features'} "
@@ -207,60 +236,54 @@ def _headed_as_shares(headers: list[str], clues: Clues) -> bool:
 
 def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
     """The column that names the rows: usually the first. None if only their ranks name them."""
-    named = _naming(grid, numeric, labels.ID)
+    named, taxids, ranks = (
+        _naming(grid, numeric, labels.ID),
+        grid.find(labels.TAXID),
+        grid.find(RANK_HEADER),
+    )
     candidates = sorted({0, *named, *np.flatnonzero(~numeric).tolist()})
-    row_numbers = first_column(grid) == 1
-    is_rank = [rank_of_header(header) is not None for header in grid.header]
-    several_ranks = sum(is_rank[at] for at in candidates) > 1
+    row_numbers, several_ranks = first_column(grid) == 1, len({*ranks} & {*candidates}) > 1
 
     def merit(at: int) -> tuple[bool, ...]:
         cells = grid.column(at)
         if at == 0 and row_numbers:
             return any(cell in known for cell in cells), True, False, False
-        is_lineage = means(labels.LINEAGE, grid.header[at])
+        is_lineage = means(f"{labels.LINEAGE}|.*lineage|rank", grid.header[at])
         plausible = at in named or (at == 0 and not (numeric[0] and grid.header[0]))
-        unique = len(set(cells)) == len(cells)
+        unique = len(set(cells) - {""}) == len(cells)
         shared = (plausible or unique) and any(loose(cell) in known for cell in cells)
         return (
-            shared,
-            unique or (plausible and not is_lineage),
-            plausible or not numeric[at],
+            shared and (unique or not taxids),
+            unique or (plausible and not is_lineage and not taxids),
+            plausible or not (numeric[at] or (taxids and is_lineage)),
             plausible and not is_lineage,
         )
 
-    candidates = [at for at in candidates if not (several_ranks and is_rank[at])]
-    if several_ranks and all(
-        numeric[at] and at not in named and grid.header[at] for at in candidates
-    ):
-        return None
-    return max(candidates, key=merit)
-
-
-def _row_ids(grid: Grid, column: int | None) -> list[str]:
-    if column is not None:
-        return grid.ids(column)
-    return lineages_in(grid, range(len(grid.header))) or []
+    candidates = [at for at in candidates if not (several_ranks and at in ranks)]
+    unfit = (numeric[at] and at not in (*named, *taxids) and grid.header[at] for at in candidates)
+    return None if several_ranks and all(unfit) else max(candidates, key=merit)
 
 
 def _without_unused(grid: Grid, columns: list[int]) -> list[int]:
     """A column with no number lacks its amounts, unless text parts it from all that have some."""
-    filled = {at for at in columns if grid.numeric[grid.codes[:, at]].any()}
-    amounts = filled - set(grid.find(labels.ABOUT_EITHER))
+    if (filled := grid.count(grid.numeric, 0) > 0)[columns].all():
+        return columns
+    amounts = {at for at in columns if filled[at]} - set(grid.find(labels.ABOUT_EITHER))
     run = {at: at - number for number, at in enumerate(columns)}  # the same for neighbours
     used = {run[at] for at in amounts}
-    return [at for at in columns if at in filled or run[at] in used or not used]
+    return [at for at in columns if filled[at] or run[at] in used or not used]
 
 
 def _amount_columns(grid: Grid, numeric: list[int], clues: Clues) -> list[int]:
     """The numeric columns, less totals and what is evidently metadata."""
-    in_sheet = set(map(loose, clues.sheet_columns)) - set(clues.known) - {""}
-    totals = set(grid.find(labels.TOTAL)) if len(numeric) > 1 else set()
-    columns = _without_unused(grid, [at for at in numeric if at not in totals])
-    if len(own := [at for at in columns if loose(grid.header[at]) not in in_sheet]) > 1:
+    in_sheet = {key for key in map(loose, clues.sheet_columns) if key and key not in clues.known}
+    totals = {at for at in grid.find(labels.TOTAL) if loose(grid.header[at]) not in clues.known}
+    columns = _without_unused(grid, [at for at in numeric if at not in totals] or numeric)
+    if in_sheet and len(own := [x for x in columns if loose(grid.header[x]) not in in_sheet]) > 1:
         columns = own
-    taxon_like = rf"{labels.LINEAGE_TEXT}|{labels.SEQUENCE}"
-    lineages = [at for at in columns if re.fullmatch(taxon_like, grid.header[at])]
-    if lineages and (means("index", grid.header[0]) or len(lineages) > len(columns) / 2):
+    taxon_like = re.compile(rf"{labels.LINEAGE_TEXT}|{labels.SEQUENCE}")
+    lineages = [at for at in columns if taxon_like.fullmatch(grid.header[at])]
+    if lineages and (grid.keys[0] == "index" or len(lineages) > len(columns) / 2):
         # As in QIIME's bar plots: metadata stands outside the run of lineages.
         rest = set(grid.find("unassigned|unclassified|unknown|others?"))
         columns = [
@@ -276,7 +299,7 @@ def _amount_columns(grid: Grid, numeric: list[int], clues: Clues) -> list[int]:
             "Check that it is the right file, with one header row."
         )
     if unnamed := [at for at in columns if not grid.header[at]]:
-        row = np.argmax(grid.codes[:, unnamed[0]] > 0)
+        row = np.argmax(grid.column_codes(unnamed[0]) != EMPTY)
         raise InputError(
             f"{grid.name}, row {grid.lines[row]}: column {unnamed[0] + 1} has a value but no "
             "header. Name the column, or remove the stray cell or separator."

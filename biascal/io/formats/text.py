@@ -3,35 +3,58 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO, TextIOWrapper
 from itertools import islice
 
-import charset_normalizer
-
 from biascal.errors import InputError
-from biascal.io.grid import Grid, grid_from_rows
+from biascal.io.grid import ZEROS, Grid
+from biascal.io.margins import grid_from_rows
 from biascal.io.source import MAX_BYTES, parsing
 
 _FORMATS = {"\t": "TSV", ";": "CSV (semicolons)", ",": "CSV", " ": "space-separated text"}
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _LONGEST_HEADER = 2**26
+_NOT_READ = {  # by how a line near the top starts
+    r"#Compressed Format|Representative_Sequence\ttotal.*\s+\S+\t\d+\t1,\d+\t2,": (
+        "a compressed mothur count table. In mothur, run count.seqs(count=FILE, compress=f)"
+    ),
+    r"taxlevel\W+rankID\W+taxon": (
+        "a mothur tax.summary, whose ranks overlap. Give the .shared file, with its "
+        ".cons.taxonomy as --taxonomy"
+    ),
+    r"Sample_file\W+Genome_file": (
+        "a sylph profile, which names genomes and no taxa. Convert it with sylph-tax taxprof, "
+        "then sylph-tax merge"
+    ),
+    r"#perc\W+tot_all": "a merger of Kraken reports. Give the folder of the single reports",
+    r"name\W+taxID\W+taxRank|#ref\W+percentage|root\t1\t1\troot|@SampleID:": (
+        "a Centrifuge, KMCP, ganon or CAMI profile. Convert it with taxpasta, or centrifuge-kreport"
+    ),
+    r"[CU]\t\S+\t[^\t\n]+\t[\d|]+\t\S+:": "Kraken's list of reads. Give the file of its --report",
+}
 
 
 def read_text(data: bytes, name: str) -> Grid:
     """The table in a text file."""
+    from bs4.dammit import UnicodeDammit
+
     if len(data) > _LONGEST_HEADER and not re.search(b"[\r\n]", data[:_LONGEST_HEADER]):
         raise InputError(f"{name}: its first line is past the limit of 64 MiB. Check the file.")
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()
-    if decoded is None or "\0" in str(decoded):
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{name}: is not a table in a known format. Export it as CSV or BIOM.")
-    stream = TextIOWrapper(BytesIO(str(decoded).encode()), encoding="utf-8", newline="")
-    del decoded
+    for start, what in _NOT_READ.items():
+        if re.search(rf'(?m)^"?(?:{start})', text[:5000]):
+            raise InputError(f"{name}: is {what}.")
+    zero = "0.0" if re.search(r"[\t;,]0\.0[\t;,]", text[-9999:]) else "0"
+    stream = TextIOWrapper(BytesIO(text.encode()), encoding="utf-8", newline="")
+    del text
     csv.field_size_limit(MAX_BYTES)  # mOTUs lists every input file in one comment
     with parsing(name, "a text table"):
         separator = _separator(list(islice(stream, 60)), name)
         stream.seek(0)
-        return grid_from_rows(_rows(stream, separator, name), name, _FORMATS[separator], separator)
+        rows = _rows(_abbreviated(stream, separator, zero), separator, name)
+        return grid_from_rows(rows, name, _FORMATS[separator], separator, zero)
 
 
 def _separator(lines: list[str], name: str) -> str:
@@ -59,12 +82,29 @@ def _separator(lines: list[str], name: str) -> str:
     return " " if not scores[best][0] and score(" ")[1] else best
 
 
-def _rows(stream: TextIOWrapper, separator: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+def _abbreviated(lines: Iterable[str], separator: str, zero: str) -> Iterator[str]:
+    """With each run of zeros as one cell, so that the parser's work follows the other cells."""
+    step, cell = len(zero) + 1, re.escape(zero + separator)
+    shortest = separator + (zero + separator) * 8
+    run = rf"{re.escape(shortest)}(?:{cell * 8})*+(?:{cell})*+"
+    plain, quoted = re.compile(run), re.compile(rf'"[^"]*"|{run}')
+
+    def abbreviate(found: re.Match[str]) -> str:
+        cells = found[0]
+        return cells if cells[0] == '"' else f"{separator}{ZEROS}{len(cells) // step}{separator}"
+
+    for line in lines:
+        yield (quoted if '"' in line else plain).sub(abbreviate, line) if shortest in line else line
+
+
+def _rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line, width = 1, 2
     for row in reader:
         if reader.line_num > line and any(
-            "\n" in cell and cell.count(separator) >= 2 * max(width - 1, 1) for cell in row
+            ZEROS in cell or ("\n" in cell and cell.count(separator) >= 2 * max(width - 1, 1))
+            for cell in row
+            if not cell.startswith(ZEROS)
         ):
             raise InputError(f"{name}, row {line}: a quotation mark is never closed. Remove it.")
         if not (line == 1 and row and row[0].startswith("sep=")):

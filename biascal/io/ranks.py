@@ -1,0 +1,175 @@
+"""Which part of a lineage stands at which rank, whichever database or pipeline wrote it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from biascal.errors import InputError
+from biascal.io.labels import bare
+
+RANKS = ("domain", "phylum", "class", "order", "family", "genus", "species")
+ORDER, FAMILY, GENUS, SPECIES, STRAIN = 3, 4, 5, 6, 7
+LETTERS = "kpcofgs"
+# Where a table has two names for one rank, the earlier one here is used.
+_HEADERS = {"speciesexact": SPECIES} | {rank: at for at, rank in enumerate(RANKS)}
+_HEADERS |= {"superkingdom": 0, "kingdom": 0, "division": 1}
+NUMBERED_RANK = r"(?:rank|ta|taxonomy|level)\d\d?"
+RANK_HEADER = rf"(?:tax)?(?:{'|'.join(_HEADERS)})|{NUMBERED_RANK}"
+_PREFIXES = {"d": 0, "sk": 0, "dv": 1, "t": STRAIN} | {x: at for at, x in enumerate(LETTERS)}
+_PREFIX = re.compile(rf"([a-z]{{1,3}})__|([a-z]):|({'|'.join(_HEADERS)})[_:]+")
+_POSITION = re.compile(r"D_(\d+)__")
+# NCBI's roots, kingdoms and unranked clades, and the nanopore workflows' empty kingdom
+_ABOVE_PHYLUM = re.compile(r"\w+_none|[A-Z][a-z]+ati|.* group")
+_UNRANKED = re.compile(r"(?i:root|ncbi|cellular.organisms)|\w+/\w+ (group|subdivisions)")
+_BELOW_FAMILY = ("inae", "ini", "oideae", "ieae", "deae", "neae", "reae", "teae")
+_SPECIES = re.compile(
+    r"((?:Candidatus[ _])?[A-Z]\S*?)[ _](?!bacterium|unclassified|incertae|genera|none)"
+    r"(?:[a-z]{3,}|sp\.?)(?:[ _/-].*)?"
+)
+_LONE_SPECIES = re.compile(r"[A-Z][a-z]+[ _]([a-z]{3,}|(bacterium|archaeon|sp\.)[ _].*)")
+_EPITHET = re.compile(r"(?!un|metagenome|other|none|nan$|bacterium)[a-z/]{3,}")
+_DOMAINS = re.compile(r"(?i)bacteria|archaea|eukary.*|fungi|viruses|metazoa|animalia|.*plantae")
+
+
+def rank_index(rank: str | None) -> int | None:
+    """The position in `RANKS` of a rank's name, its initial, or QIIME's level from 1 to 7."""
+    if not rank:
+        return None
+    levels = {key: at for at, letter in enumerate(LETTERS) for key in (letter, str(at + 1))}
+    at = (levels | _HEADERS).get(bare(str(rank)))
+    if at is None:
+        raise InputError(f"--rank must be one of {', '.join(RANKS)}; got {rank!r}.")
+    return at
+
+
+def rank_named(word: str) -> int | None:
+    """The rank that a header, a cell of a rank column or Kraken's letter names."""
+    return _HEADERS.get(bare(word)) if len(word) > 1 else _PREFIXES.get(word.lower())
+
+
+def lineages_from_columns(table: pd.DataFrame) -> list[str] | None:
+    """One lineage a row from the columns that are named or numbered as ranks, if there are any."""
+    cells = {bare(str(header)): column.tolist() for header, column in table.items()}
+    columns: dict[int, list[str]] = {}
+    for header, rank in _HEADERS.items():
+        if column := cells.get(header) or cells.get(f"tax{header}"):
+            names = {cell: _split_prefix(cell)[1] for cell in set(column)} | {"NA": ""}
+            earlier = columns.get(rank, [""] * len(column))
+            columns[rank] = [
+                name or names[cell] for name, cell in zip(earlier, column, strict=True)
+            ]
+    if columns:
+        ranks = [[f"{LETTERS[at]}__{name}" for name in columns[at]] for at in sorted(columns)]
+    else:
+        levels = [key for key in cells if re.fullmatch(NUMBERED_RANK, key)]
+        ranks = [cells[key] for key in sorted(levels, key=lambda key: (len(key), key))]
+    return list(map(";".join, zip(*ranks, strict=True))) or None
+
+
+def last_rank(lineage: str) -> int | None:
+    """The rank that the last prefix of a lineage such as `k__Bacteria|p__Firmicutes` gives."""
+    return _split_prefix(lineage[max(lineage.rfind("|"), lineage.rfind(";")) + 1 :])[0]
+
+
+def prefixed(names: Sequence[str]) -> str:
+    """The lineage of one name for each of `RANKS`."""
+    return ";".join(f"{letter}__{name}" for letter, name in zip(LETTERS, names, strict=True))
+
+
+def split_ranks(lineage: str, usual_genus: int = GENUS) -> list[str]:
+    """A name for each of `RANKS`. Prefixes decide; else the names' endings; else the position.
+
+    >>> split_ranks("root;Bacteria;Terrabacteria group;Bacillota;Bacilli;Bacillales")[:5]
+    ['Bacteria', 'Bacillota', 'Bacilli', 'Bacillales', '']
+    >>> split_ranks("Bacillaceae;Bacillus;Bacillus subtilis group;Bacillus vallismortis")[4:]
+    ['Bacillaceae', 'Bacillus', 'Bacillus vallismortis']
+    """
+    parts = _parts(lineage)
+    if all(rank is None for rank, _ in parts):
+        return _by_names([text for _, text in parts] or [""], usual_genus)
+    names, at = [""] * (STRAIN + 1), -1
+    for rank, text in parts:
+        if rank != -1 and (at := at + 1 if rank is None else rank) <= STRAIN:
+            names[at] = names[at] or text
+    return names[:STRAIN]
+
+
+def with_usual_ranks(lineages: Sequence[str]) -> list[str] | None:
+    """With prefixes, if the genus is not usually the sixth name, as in PR2's nine levels."""
+    distinct = [lineage for lineage in dict.fromkeys(lineages) if ";" in lineage]
+    some = map(_parts, distinct[:: len(distinct) // 300 + 1])
+    places = Counter(_anchor([text for _, text in p])[0] for p in some if p and p[0][0] is None)
+    usual = next((at for at, _ in places.most_common() if at is not None), GENUS)
+    if usual == GENUS:
+        return None
+    ranked = {lineage: prefixed(split_ranks(lineage, usual)) for lineage in distinct}
+    return [ranked.get(lineage, lineage) for lineage in lineages]
+
+
+def _split_prefix(part: str) -> tuple[int | None, str]:
+    """A part's rank, which is -1 between two of `RANKS`, and its name."""
+    part = re.sub(r"\([\d.]+\)$", "", part.strip("\"' ")).strip('"')  # less its confidence
+    if not (prefix := _PREFIX.match(part)):
+        return None, _POSITION.sub("", part).removeprefix("__")
+    rank = _HEADERS[prefix[3]] if prefix[3] else _PREFIXES.get(prefix[1] or prefix[2], -1)
+    return rank, part[prefix.end() :].strip("\"' ")
+
+
+def _parts(lineage: str) -> list[tuple[int | None, str]]:
+    parts: list[tuple[int | None, str]] = []
+    for part in re.split(r"[;|]|,(?=[a-z]:)|[.,] ?(?=(?:[a-z]|D_\d)__)", lineage):
+        rank, text = _split_prefix(part)
+        if position := _POSITION.match(part.strip()):
+            parts += [(None, "")] * (int(position[1]) - len(parts))
+        is_above = len(parts) == 1 and _ABOVE_PHYLUM.fullmatch(text)
+        if rank is not None or not (is_above or _UNRANKED.fullmatch(text)):
+            parts.append((rank, text))
+    return parts
+
+
+def _anchor(names: list[str]) -> tuple[int | None, int | None]:
+    """Where the genus and the species stand, as far as the names themselves show it."""
+    for at in sorted(range(len(names)), key=lambda at: names[at].endswith(("group", "complex"))):
+        species = _SPECIES.fullmatch(names[at])
+        if species and species[1] in names[:at] and not species[1].endswith(("aceae", "ales")):
+            return names.index(species[1]), at
+    if (family := _family(names)) is not None:
+        below = (
+            at for at in range(family + 1, len(names)) if not names[at].endswith(_BELOW_FAMILY)
+        )
+        return next(below, len(names)), None
+    is_epithet = len(names) > 1 and _EPITHET.fullmatch(names[-1]) and names[-2][:1].isupper()
+    return (len(names) - 2 if is_epithet and len(names) <= STRAIN else None), None
+
+
+def _ending(names: list[str], ending: str | tuple[str, ...]) -> int | None:
+    return next((at for at, name in enumerate(names) if name.endswith(ending)), None)
+
+
+def _family(names: list[str]) -> int | None:
+    """Among plants, fungi and bacteria, the animals' ending marks a subclass."""
+    is_animal = _ending(names, ("aceae", "ales", "mycetes", "bacteria")) is None
+    return _ending(names, "idae" if is_animal else "aceae")
+
+
+def _by_names(names: list[str], usual_genus: int) -> list[str]:
+    genus, species = _anchor(names)
+    if genus is None:  # a lineage that stops at an order may be deeper than the others
+        genus = max(usual_genus, (_ending(names, "ales") or 0) + 2)
+    if species is None and 1 < len(names) <= genus + 1 and _LONE_SPECIES.fullmatch(names[-1]):
+        names = [*names[:-1], *[""] * (genus + 2 - len(names)), names[-1]]
+    above = names[:genus]
+    places: list[int | None] = list(range(GENUS))
+    if genus != GENUS:
+        has_domain = genus > GENUS or bool(_DOMAINS.fullmatch(names[0]))
+        family = _family(above) or genus - 1
+        order = _ending(above, "ales") or family - 1
+        phylum = _ending(["", *above[1:order]], ("ota", "phyta", "poda", "Chordata"))
+        class_ = _ending(above, ("mycetes", "phyceae", "opsida", "Insecta")) or order - 1
+        phylum = phylum or (2 if genus > GENUS and names[0] == "Eukaryota" else min(class_ - 1, 1))
+        places = [at if at >= has_domain else None for at in (phylum, class_, order, family)]
+        places.insert(0, 0 if has_domain and genus else None)
+    places += [genus, species or genus + 1]
+    return [names[at] if at is not None and at < len(names) else "" for at in places]
