@@ -38,13 +38,11 @@ def _headerless(grid: Grid) -> tuple[str, list[list[str]], list[str]]:
     """SINTAX gives each lineage twice; the second stops where its confidence falls short."""
     if not grid.header[0]:  # an empty last cell was taken for a header that lacks its corner
         grid = replace(grid, header=[*grid.header[1:], ""])
-    first = next(
-        at for at, cell in enumerate(grid.header) if at and re.fullmatch(LINEAGE_TEXT, cell)
-    )
+    last = max(at for at, cell in enumerate(grid.header) if re.fullmatch(LINEAGE_TEXT, cell))
     is_sintax = len(grid.header) == 4 and grid.header[2] in ("+", "-")
     grid = grid.under_header(grid.header)
     ids = [re.sub(r";size=\d+;?$", "", id) for id in grid.column(0)]
-    return grid.name, [ids, grid.column(0)], grid.column(3 if is_sintax else first)
+    return grid.name, [ids, grid.column(0)], grid.column(3 if is_sintax else last)
 
 
 def with_taxonomy(
