@@ -63,8 +63,6 @@ class Experiment:
         It can run to thousands of rows; `io.matching.match_summary` shortens it for print.
     notices
         What a reader of the results should know about how the input was understood.
-    warnings
-        Those of the notices that cast doubt on a match, and so on the calibration.
     """
 
     reads: csr_array
@@ -80,7 +78,6 @@ class Experiment:
     own_features: Mapping[str, Sequence[str]] = field(default_factory=dict)
     matches: pd.DataFrame = field(default_factory=pd.DataFrame)
     notices: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_frame(

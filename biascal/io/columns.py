@@ -24,7 +24,6 @@ class Columns(NamedTuple):
     nominal: pd.DataFrame
     matches: pd.DataFrame
     notices: Sequence[str] = ()
-    warnings: Sequence[str] = ()
 
 
 def exclude_taxa(
@@ -104,7 +103,7 @@ def assign_columns(
     ]
     notices += [*match_notices(matches), *_unused(name_map, [*found, *nominal])]
     nominal = nominal.T.groupby(columns, sort=False).sum().T
-    return Columns(labels, nominal, matches, notices, matcher.warnings(found))
+    return Columns(labels, nominal, matches, notices)
 
 
 def _check_distinct(saved: dict[str, dict[int, str]], name: str) -> None:

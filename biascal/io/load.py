@@ -130,8 +130,7 @@ def load_experiment(
         relative_fractions(features, reads, taxa, own),
         own,
         columns.matches,
-        (*table.notices, *columns.notices, *columns.warnings),
-        tuple(columns.warnings),
+        (*table.notices, *columns.notices),
     )
 
 

@@ -61,24 +61,6 @@ class Matcher:
         self._refuse_outweighed(found)
         return found
 
-    def warnings(self, found: dict[str, Found]) -> list[str]:
-        """Abundant features that no member took, beside a starved member or in one's family."""
-        seen, taxa = self.evidence, self.search.taxa
-        taken = set().union(*found.values())
-        families = {taxa[at].ranks[FAMILY] for at in taken} - {""}
-        starved = {m: x for m, x in seen.expected.items() if seen.share(found.get(m, ())) < x / 5}
-        warnings = []
-        for at in set(np.flatnonzero(seen.in_controls >= 0.02).tolist()) - taken:
-            share, is_kin = seen.in_controls[at], taxa[at].ranks[FAMILY] in families
-            short = [m for m in starved if share > max(starved[m] / 5, 2 * seen.elsewhere[at])]
-            if short or is_kin:
-                warnings.append(
-                    f"{self._describe([at])} holds {share:.0%} of the controls but is no member"
-                    + (f", while {listing(short)} got few reads" if short else "")
-                    + ". If it is a member under another name, say so with --name-map."
-                )
-        return sorted(warnings)
-
     def columns(self, found: dict[str, Found], saved: dict[str, Found]) -> dict[str, str]:
         """The column of each member. A saved calibration's columns keep their names."""
         pools = defaultdict(list)

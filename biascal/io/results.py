@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 
 from biascal.errors import InputError
 from biascal.io.publish import earlier_runs, publish, sha256
+from biascal.io.source import files_of
 
 _PACKAGES = ("biascal", "numpy", "scipy", "pandas", "matplotlib", "formulaic")
 # What a spreadsheet would evaluate. A plain number, such as mOTUs' taxon -1, is harmless.
@@ -98,7 +99,8 @@ def results_folder(
     if not home.is_dir():
         raise InputError(f"{home} is a file, so results cannot go there. Choose a folder.")
     earlier_runs(output)  # refuses another program's record before any work
-    files = [Path(item) for item in inputs if isinstance(item, str | Path) and Path(item).is_file()]
+    paths = [path for item in inputs for path in files_of(item) or [item]]
+    files = [Path(item) for item in paths if isinstance(item, str | Path) and Path(item).is_file()]
     record = {
         "command": command,
         "arguments": {name: _plain(value) for name, value in arguments.items()},

@@ -129,11 +129,11 @@ def test_members_that_cannot_be_told_apart_are_pooled(members, rank, column):
     assert "were pooled" in found.notices[-1]
 
 
-def test_a_member_called_only_to_family_stops_the_run_or_if_not_starved_warns():
+def test_a_member_called_only_to_family_stops_the_run_if_it_is_starved():
     with pytest.raises(InputError, match=r"'f1' \(Bacillaceae\) hold 44.2%. Give `name_map`"):
         load({BACILLI + "Bacillus": 5, BACILLI: 400}, ["Bacillus subtilis"])
     found = load({BACILLI + "Bacillus": 400, BACILLI: 100}, ["Bacillus subtilis"])
-    assert "'f1' (Bacillaceae) holds 10%" in found.warnings[0]
+    assert reads(found) == {"Bacillus subtilis": 400, "f1": 100}
 
 
 @pytest.mark.parametrize(

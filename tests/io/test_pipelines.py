@@ -54,7 +54,6 @@ def test_the_eight_members_have_the_plain_tables_shares(file, options):
     assert list(found.ids) == list(PLAIN.index) and found.reads.shape == PLAIN.shape
     np.testing.assert_allclose(shares(found.counts), shares(PLAIN), atol=1e-4)
     assert found.nominal.any().tolist() == [True] * 8 + [False] * 3
-    assert not found.warnings
 
 
 @pytest.mark.parametrize(
@@ -254,8 +253,8 @@ def test_a_starved_member_beside_an_abundant_stranger_never_passes():
     starved = PLAIN.assign(**{"Listeria monocytogenes": 40, "x": [1500, 1600, 1500, 0, 0]})
     with pytest.raises(InputError, match="'Listeria innocua'"):
         load_experiment(starved.rename(columns={"x": "Listeria innocua"}), **ZYMO)
-    (warning,) = load_experiment(starved, **ZYMO).warnings
-    assert "'x' holds 5%" in warning and "'Listeria monocytogenes' got few" in warning
+    verdict = biascal.calibrate(starved, **ZYMO).verdict
+    assert verdict != "pass" and "'Listeria monocytogenes' got few" in "".join(verdict.reasons)
 
 
 def test_a_genus_under_two_names_is_one_column():
