@@ -2,12 +2,15 @@
 
 import json
 
+import jupytext
 import pandas as pd
 import pytest
 
 from biascal.cli import main
 from biascal.io.bundled import bundled
 from biascal.io.example import example_plate
+from biascal.options import declared
+from biascal.plate.options import CalibrateOptions
 from biascal.report.execute import Execution
 
 HEADERS = {
@@ -92,3 +95,17 @@ def test_bad_usage_is_explained_and_leaves_nothing(flags, message, tmp_path, cap
     assert main(["calibrate", "--example", *flags, "-o", str(tmp_path / "out")]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_template_has_the_options_of_the_function_and_their_defaults():
+    cells = jupytext.read(bundled("notebooks/templates/calibrate.py")).cells
+    (source,) = (cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
+    exec(source, {}, parameters := {})
+    defaults = {name: option.default for name, option in declared(CalibrateOptions).items()}
+    assert parameters == defaults | {"counts": None, "output": None, "no_report": False}
+
+
+def test_a_flag_is_never_overridden_in_silence(capsys):
+    with pytest.raises(SystemExit):
+        main(["calibrate", "--example", "--batch", "Run", "--batch", "Kit"])
+    assert "--batch: takes one value" in capsys.readouterr().err
