@@ -1,15 +1,16 @@
 # %% [markdown]
 # # From shares to amounts
 #
-# A share can fall while the taxon grows. One more measurement gives the scale: a spike of known
-# amount, or the total load from qPCR or flow cytometry. **How well do we then know each amount,
-# and which errors cancel when two samples are compared?**
+# A taxon's share can fall while the taxon grows, if others grow faster. To know amounts we need one
+# more measurement for each sample: a spike-in of known amount, or the total *load* of microbes,
+# from quantitative PCR or flow cytometry. **How well do we then know each amount, and which errors
+# cancel when two samples are compared?**
 
 # %% tags=["parameters"]
 level = 0.95
 seed = 20261018
 plates = 100  # simulated plates
-quick = False  # fewer plates, and one spike
+quick = False  # fewer simulated plates
 jobs = 1
 scheduler = None
 output = None  # a folder for figures and tables; None writes nothing
@@ -24,6 +25,7 @@ from biascal.book.datasets.plates import costea
 from biascal.book.figures.curves import against_truth
 from biascal.book.simulation.amounts import score_amounts
 from biascal.book.simulation.plates import PlateDesign
+from biascal.models.lognormal import contrasts
 
 chapter = Chapter("10", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
@@ -31,31 +33,50 @@ rng = np.random.default_rng(seed)
 # %% [markdown]
 # ## Two routes
 #
-# Write $Y_i$ for reads and $b_i$ for efficiencies. With an amount $A_0$ of a spike, or a total
-# load $L$,
+# Write $Y_i$ for the reads of taxon $i$, less any contaminants, and $b_i$ for its efficiency. If a
+# spike-in, taxon 0, was added in the amount $A_0$, or if the total load $L$ was measured, then the
+# amount of taxon $i$ is estimated by
 #
 # $$\hat A_i=A_0\,\frac{Y_i/b_i}{Y_0/b_0}\qquad\text{or}\qquad
-#   \hat A_i=L\,\frac{Y_i/b_i}{\sum_jY_j/b_j}.$$
+#   \hat A_i=L\,\hat p_i,\tag{10.1}$$
 #
-# Divide one sample's $\hat A_i$ by another's from the same batch. With a spike, $b_i$ and $b_0$
-# both drop out, so the fold change needs no calibration at all. With a load, $b_i$ drops out but
-# the two sums do not, unless the samples have the same mean efficiency.
+# where $\hat p_i$ is the calibrated share of chapter 6. Now divide one sample's $\hat A_i$ by
+# another's from the same batch, to get a *fold change*. With a spike-in, $b_i$ and $b_0$ both drop
+# out, so the fold change needs no calibration at all. With a load, $b_i$ drops out but each
+# sample's mean efficiency does not, since a share is relative to all the taxa. Table 10.1 follows
+# each kind of error through both routes.
+
+# %%
+chapter.table(
+    """
+    | Error | Amount, by spike-in | Amount, by load | Change, by spike-in | Change, by load |
+    | :-- | :-- | :-- | :-- | :-- |
+    | In the taxon's own efficiency | stays | stays | cancels | stays in the mean |
+    | In other taxa's efficiencies | the spike-in's stays | stays | cancels | stays |
+    | A wrong stock or standard curve | stays | stays | cancels | cancels |
+    | Noise, and each sample's pipetting | stays | stays | stays | stays |
+    """,
+    caption="Which errors remain in an amount, and in its fold change between two samples.",
+)
+
+# %% [markdown]
+# The intervals are model-based, hold for one taxon at a time, and carry each error that stays. The
+# model of chapter 6 gives an interval for the ratio or the share in equation 10.1. Let one of its
+# limits lie at a distance $m$ from the estimate, on the log scale, and let the measured $A_0$ or
+# $L$ have a log standard deviation $s$. The two errors are independent, so that limit moves out to
 #
-# | error | amount, by spike | by load | fold change, by spike | by load |
-# | :-- | :-- | :-- | :-- | :-- |
-# | the taxon's efficiency | stays | stays | cancels | stays in the sum |
-# | other taxa's efficiencies | the spike's only | stay | cancel | stay |
-# | a wrong stock or standard curve | stays | stays | cancels | cancels |
-# | noise, and each sample's pipetting | stays | stays | stays | stays |
+# $$\sqrt{m^2+(z\,s)^2},\tag{10.2}$$
 #
-# The model-based intervals are for one taxon at a time, and carry each error that stays.
+# where $z$ is the normal quantile of the level. A fold change has two measurements, and so takes
+# $\sqrt2\,s$. Its $m$ comes from joint draws of both samples, in which their efficiencies are the
+# same.
 #
 # ## A counted mock in stool
 #
-# The ten members of Costea et al.'s mock were counted by cell. We call one the spike and predict
-# the cells of the other nine, holding out a third of each protocol's samples at a time. Every
-# member takes its turn as the spike. The spike's amount is part of the same count, so its error
-# is set to zero.
+# The ten members of the mock in Phase 3 were counted by cell. We call one of them the spike-in and
+# predict the cells of the other nine, holding out a third of each protocol's libraries at a time.
+# Every member takes its turn as the spike-in. Its amount is part of the same count, so we set $s$
+# to zero. Table 10.2 and Figure 10.1 show the result.
 
 # %%
 study = costea()
@@ -64,7 +85,7 @@ fold = sheet.groupby("Protocol").cumcount() % 3
 parts = []
 for number in range(3):
     result = biascal.calibrate(**study | {"nominal": study["nominal"][fold != number]}, level=level)
-    for spike in cells.index[:1] if quick else cells.index:
+    for spike in cells.index:
         amounts = result.absolute(cells[spike], spike, error=0).astype(
             {"taxon": str, "sample": str}
         )
@@ -87,24 +108,53 @@ with np.errstate(divide="ignore", invalid="ignore"):
     )
 medians = dict.fromkeys(["upper_over_lower", "fold_error", "raw_fold_error"], "median")
 table = checked.groupby("protocol").agg({"covered": "mean"} | medians)
-chapter.table(table, "costea", "Held-out amounts: coverage, and medians of width and error.")
-chapter.figure(
-    against_truth(found[found.spike == cells.index[0]], "cells", "protocol", "share of cells"),
+SHOWN = {"covered": "Intervals that hold", "upper_over_lower": "Upper over lower limit"}
+chapter.table(
+    table,
     "costea",
-    "Held-out amounts with their intervals, when the first member is the spike.",
+    "Held-out amounts in Phase 3. All but the first column are medians. A fold error of 2 means "
+    "twice or half the counted number of cells.",
+    columns=SHOWN | {"raw_fold_error": "Fold error, uncorrected", "fold_error": "Fold error"},
+    formats={"covered": ".1%"},
 )
+first = cells.index[0]
+chapter.figure(
+    against_truth(found[found.spike == first], "cells", "protocol", "amount"),
+    "costea",
+    f"Held-out amounts and their intervals, with *{first.replace('_', ' ')}* as the spike-in. "
+    "Amounts are relative to the whole mock. Libraries are shifted sideways to keep them apart, "
+    "and misses are in red.",
+)
+for name, text, value, decimals in [
+    ("raw", "median fold error, uncorrected", checked.raw_fold_error.median(), 1),
+    ("error", "median fold error, calibrated", checked.fold_error.median(), 2),
+    ("covered", "intervals that hold, %", 100 * checked.covered.mean(), 0),
+]:
+    formulas = [contrasts.amounts, contrasts.ratios]
+    chapter.headline(
+        f"amount-{name}", f"Phase 3 amounts: {text}", value, decimals, formula=formulas
+    )
 
 # %% [markdown]
 # ## When the load varies
 #
-# That mix is the same in every sample, so it cannot show whether a change is tracked. In these
-# simulated plates the load varies a hundredfold, 8 of 48 taxa are in the three mocks, and each
-# sample's spike or load is measured with an error of 15%.
+# That mock is the same in every library, so it cannot show whether a change is tracked, and all its
+# members are measured. So we also simulate plates on which the load varies a hundredfold, only 8 of
+# 48 taxa are in the three mocks, and each sample's spike-in or load is measured with an error of
+# 15% (Table 10.3).
 
 # %%
 design = PlateDesign(samples=10, others=40)
 simulated = score_amounts(design, 3 if quick else plates, level, rng)
-chapter.table(simulated, "simulated", "Coverage, and the median of upper over lower bound.")
+chapter.table(
+    simulated.rename(index={"spike": "spike-in"}).rename_axis(index={"status": "taxa"}),
+    "simulated",
+    "Amounts and fold changes on simulated plates, with the median ratio of the two limits.",
+    columns=SHOWN,
+    formats={"covered": ".1%"},
+)
+if simulated.covered.min() > level + 0.02:
+    chapter.say("These intervals hold more often than they promise, so they are wider than needed.")
 
 # %% [markdown]
 # ## What this means
@@ -112,10 +162,13 @@ chapter.table(simulated, "simulated", "Coverage, and the median of upper over lo
 # %%
 width = simulated.upper_over_lower
 chapter.say(
-    "On Phase 3, calibration takes the median error of an amount from {raw:.1f}-fold to "
-    "**{ours:.2f}-fold**, and {covered:.1%} of the intervals hold. In simulation, the interval for "
-    "an unmeasured taxon's amount spans a factor of {amount:.0f}, but that for its fold change by "
-    "spike only {change:.1f}: its unknown efficiency has cancelled.",
+    "With a spike-in, calibration takes the typical error in a counted species' number of cells "
+    "from {raw:.1f}-fold to **{ours:.2f}-fold**. Of the intervals, {covered:.0%} hold the truth, "
+    "and {worst:.0%} under the worst protocol. For a taxon that is in no mock the amount stays "
+    "very uncertain: in simulation, its interval spans a factor of {amount:.0f}. Its change "
+    "between two samples is known better, to a factor of {change:.0f}, because the unknown "
+    "efficiency cancels.",
+    worst=table.covered.min(),
     raw=checked.raw_fold_error.median(),
     ours=checked.fold_error.median(),
     covered=checked.covered.mean(),
@@ -124,6 +177,11 @@ chapter.say(
 )
 
 # %% [markdown]
-# **Limits.** The spike must be absent from the specimens. A load is taken to count every taxon
-# equally, which qPCR of an extract does not: it shares the extraction's bias. No public set here
-# has a measured load, so that route is checked by simulation alone.
+# **Limits.** The spike-in must be absent from the specimens, and chapter 8 shows that cultured
+# cells need not respond to a protocol as native ones do. The test on Phase 3 repeats one mixture,
+# so it does not show how an amount behaves in different company. A load is taken to count every
+# taxon equally, which quantitative PCR of an extract does not: it shares the extraction's bias.
+# None of the public studies has a measured load, so that route is checked by simulation alone.
+
+# %%
+chapter.claims()

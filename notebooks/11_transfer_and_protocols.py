@@ -1,8 +1,9 @@
 # %% [markdown]
 # # Does a calibration travel?
 #
-# Controls cost wells, so it is tempting to calibrate once and reuse the result. **When is that
-# safe, can the new data tell us when it is not, and which protocol is worth calibrating?**
+# Controls cost wells, so it is tempting to calibrate once and use the result on later runs.
+# **When is that safe, can the new data tell us when it is not, and which protocol is worth
+# calibrating?**
 
 # %% tags=["parameters"]
 level = 0.95
@@ -21,8 +22,11 @@ import pandas as pd
 import biascal
 from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import brooks, costea
+from biascal.book.figures.transfer import departures_figure, quality_figure
 from biascal.bounds.radius import drift_bound
-from biascal.plots.plate import bias_and_noise, control_chart
+from biascal.models.lognormal import priors
+from biascal.models.lognormal.drift import drift_from_fit, drift_from_others
+from biascal.plate.batch_quality import protocol_quality
 
 chapter = Chapter("11", output, jobs, scheduler)
 mixtures, spiked = brooks() | {"level": level}, costea() | {"level": level}
@@ -30,15 +34,17 @@ mixtures, spiked = brooks() | {"level": level}, costea() | {"level": level}
 # %% [markdown]
 # ## Locked predictions
 #
-# We fit on some samples alone, save the calibration, and let it predict others. Nothing is fitted
-# again. A batch that the calibration has not seen gets its efficiencies, with model-based
-# intervals that are widened for an unknown drift.
+# We fit the model of chapter 6 to some mocks, save the calibration, and let it predict others.
+# Nothing is fitted again. A batch that the calibration has not seen is taken to be another run of
+# the same protocol. It gets the saved efficiencies, and its model-based intervals are widened for
+# the drift that such runs usually show.
 #
-# Any control in the new data also tests the calibration. Let $d$ be the difference between that
-# control's log efficiencies and the saved ones. Its covariance $V$ has three parts: the control's
-# noise, the error of the saved fit, and a drift of s.d. 0.15 that like runs are allowed. We refer
-# $d^\top V^{-1}d$, less the constant that depth explains, to an F law. Below $p=0.001$,
-# `biascal calibrate` refuses the calibration, and below 0.05 it warns.
+# Any mock in the new data also tests that assumption. Let $d$ be the difference between the log
+# efficiencies that the new mocks show and the saved ones, over $q$ taxa. Its covariance $V$ adds
+# the noise of the new mocks, the error of the saved fit, and the drift that the prior allows
+# between two runs. A constant added to every $d_i$ is only a change of depth, so we take it out:
+#
+# $$T=\min_c\;\frac{(d-c)^\top V^{-1}(d-c)}{q-1}.\tag{11.1}$$
 
 
 # %%
@@ -48,108 +54,187 @@ def transfer(study, old, new):
 
     saved = biascal.calibrate(**part(old)).calibration
     checked = biascal.validate(**part(new), calibration=saved)
-    ours, raw = checked.validation.iloc[0], checked.validation.iloc[1]
+    (ours, raw), present = checked.validation.itertuples(), checked.predictions.query("nominal > 0")
     test = checked.batches.sort_values("p_value").iloc[0]
-    figures = ours[["n", "contained", "mean_width", "median_l1"]].to_dict()
-    return figures | {"raw_l1": raw.median_l1, "drift": test.drift, "test": test.verdict}
+    return {
+        "n": ours.n,
+        "contained": ours.contained,
+        "present_width": (present.upper - present.lower).mean(),
+        "raw_l1": raw.median_l1,
+        "median_l1": ours.median_l1,
+        "drift": test.drift,
+        "p_value": test.p_value,
+        "test": {"pass": "accepts", "warn": "warns", "fail": "refuses"}[test.verdict],
+    }
 
 
 plate, protocol = mixtures["samples"].Plate, spiked["samples"].Protocol
 alone = spiked["samples"].Individual == "M"
-moves = {
-    **{
-        f"Brooks, plate {old} to {new}": transfer(mixtures, plate == old, plate == new)
-        for old, new in permutations("12")
-    },
-    "Brooks, plate 1 to 2, as one run": transfer(
-        mixtures | {"batch": None}, plate == "1", plate == "2"
-    ),
-    **{
-        f"Costea, protocol {old} to {new}": transfer(spiked, protocol == old, protocol == new)
-        for old, new in permutations("HQW", 2)
-    },
-    "Costea, mock alone to mock in stool": transfer(spiked, alone, ~alone),
-}
-moves = pd.DataFrame(moves).T.infer_objects().rename_axis("transfer")
-chapter.table(moves, "transfers", "Locked predictions. A failed test is a refusal.", digits=2)
+moves = {}
+for old, new in permutations("12"):
+    moves[f"Plate {old} to plate {new}"] = transfer(mixtures, plate == old, plate == new)
+for old, new in permutations("HQW", 2):
+    moves[f"Protocol {old} to {new}"] = transfer(spiked, protocol == old, protocol == new)
+for name in "HQW":
+    own = protocol == name
+    moves[f"Mock alone to stool, {name}"] = transfer(spiked, own & alone, own & ~alone)
+moves = pd.DataFrame.from_dict(moves, orient="index").rename_axis("transfer")
+plates, protocols, stools = (moves.filter(like=word, axis=0) for word in ("Plate", "Prot", "Mock"))
 
-# %% [markdown]
-# **Reading.** A fit to one plate cannot know how much plates differ, so its intervals for another
-# are wide. Declaring the two one run gives back the narrow ones, and here they hold. Between
-# protocols the estimates are little better than raw reads, or far worse, and wide intervals miss.
-# From the mock alone to the mock in stool, calibration still helps, but the test finds the
-# efficiencies changed.
-#
-# ## How far do efficiencies drift?
-#
-# Chapter 1 showed that a drift whose logs span $R$ leaves an L1 error of at most
-# $2\tanh(R/4)$, and that $R$ must come from outside. Repeated controls supply it. Each pair of
-# taxa gives a change in log ratio with a standard error, and $R$ is the largest change. We bound
-# all pairs at once, which gives model-based bounds on $R$. The inequality is proved; fed with the
-# upper bound, it is as good as that bound.
+chapter.say(
+    "Because $V$ is partly assumed, we refer $T$ to an F distribution with $q-1$ and {df} degrees "
+    "of freedom. Below p = {refuse:g}, biascal refuses to apply the calibration, and below "
+    "{warn:g} it warns. Table 11.1 tries three kinds of transfer, and scores each even where it is "
+    "refused.",
+    df=priors.DRIFT_DF,
+    refuse=priors.REFUSE_BELOW,
+    warn=priors.WARN_BELOW,
+)
+chapter.table(
+    moves,
+    "transfers",
+    "Saved calibrations applied to other data: between the plates of Brooks et al., between the "
+    "protocols of Phase 3, and from the mock run alone to the same mock in stool. Errors are "
+    "median L1 errors among the mock's members.",
+    columns=dict.fromkeys(["n", "contained", "present_width"], "")
+    | {"raw_l1": "Error, uncorrected", "median_l1": "Error, calibrated", "test": "The test"},
+    formats=dict.fromkeys(["present_width", "raw_l1", "median_l1"], ".2f"),
+)
+for name, text, value in [
+    (
+        "plates",
+        "Mixtures contained by the other plate's calibration, of 80",
+        plates.contained.sum(),
+    ),
+    ("refused", "Transfers between protocols refused, of 6", (protocols.test == "refuses").sum()),
+]:
+    chapter.headline(f"transfer-{name}", text, value, formula=drift_from_fit)
 
 # %%
-plates, protocols = biascal.calibrate(**mixtures), biascal.calibrate(**spiked)
-drift = pd.concat(
-    {"Brooks": plates.batches[:1], "Costea": protocols.batches}, names=["study", None]
+chapter.say(
+    "Between plates, the saved calibration removes most of the error, and its intervals contain "
+    "{plates.contained} of {plates.n} mixtures. Between protocols, it leaves the error larger than "
+    "no correction at all in {worse} of {moves} transfers, and contains {protocols.contained} of "
+    "{protocols.n} libraries. Nothing in the samples themselves would reveal that, but the test "
+    "refuses {refused} of them.\n\n"
+    "From the mock alone to the mock in stool, calibration lowers the error under {helps} of the "
+    "three protocols, and the test accepts {accepted} of them without a warning. The intervals "
+    "contain {stools.contained} of {stools.n} libraries, but they need their width: as chapter 8 "
+    "found, a mock run alone is only a rough guide to its own members in stool.",
+    plates=plates[["n", "contained"]].sum(),
+    protocols=protocols[["n", "contained"]].sum(),
+    stools=stools[["n", "contained"]].sum(),
+    worse=(protocols.median_l1 > protocols.raw_l1).sum(),
+    moves=len(protocols),
+    refused=(protocols.test == "refuses").sum(),
+    helps=(stools.median_l1 < stools.raw_l1).sum(),
+    accepted=(stools.test == "accepts").sum(),
 )
-drift = drift.droplevel(1)[["batch", "drift", "drift_lower", "drift_upper", "drift_l1_bound"]]
+
+# %% [markdown]
+# ## How far do efficiencies drift?
+#
+# By Theorem 1.3, a drift whose logs span a range $R$ leaves an L1 error of at most $2\tanh(R/4)$.
+# That theorem cannot say what $R$ is, but mocks in several batches can. We compare each batch's
+# log efficiencies with those of the other batches, and estimate $R$ by the largest difference
+# between two taxa,
+#
+# $$\hat R=\max_{i,j}\,\lvert d_i-d_j\rvert.\tag{11.2}$$
+#
+# Noise inflates a maximum. So we put an interval round every $d_i-d_j$ at once, and take the
+# largest lower and the largest upper limit as limits for $R$ (Table 11.2). These are model-based.
+# The theorem is proved, but fed with an estimated limit it is only as good as that limit.
+# Figure 11.1 shows the drift library by library.
+
+# %%
+by_plate, by_protocol = biascal.calibrate(**mixtures), biascal.calibrate(**spiked)
+drift = pd.concat([by_plate.batches[:1], by_protocol.batches])
+drift.index = pd.Index(
+    [
+        "Plate 1 against plate 2",
+        *(f"Protocol {name} against the others" for name in drift.batch[1:]),
+    ],
+    name="comparison",
+)
+shown = {"drift": "Range of the log drift", "drift_lower": "Lower limit"}
+shown |= {"drift_upper": "Upper limit", "drift_l1_bound": "Largest L1 error that it could leave"}
 np.testing.assert_allclose(drift.drift_l1_bound, drift.drift_upper.map(drift_bound))
 chapter.table(
-    drift, "drift", "The range R of each batch against the others of its study.", digits=2
+    drift[list(shown)],
+    "drift",
+    "Drift between batches. A range of 0.69 means that some ratio of two taxa doubles. The last "
+    "column is Theorem 1.3 at the upper limit.",
+    columns=shown,
+    formats=dict.fromkeys(shown, ".2f"),
 )
+text = "Largest change in a ratio of two taxa between Brooks' plates, fold"
+chapter.headline("transfer-drift", text, np.exp(drift.drift.iloc[0]), 1, formula=drift_from_others)
 chapter.figure(
-    control_chart(plates.control_chart),
-    "brooks-chart",
-    "Control chart of the two Brooks plates. The band is three times the noise.",
-)
-chapter.figure(
-    control_chart(protocols.control_chart),
-    "costea-chart",
-    "The same chart for Costea's protocols: each sits at levels of its own.",
+    departures_figure({"Plate": by_plate.control_chart, "Protocol": by_protocol.control_chart}),
+    "departures",
+    "Each taxon's efficiency in each mock, relative to the one that all batches have in common. "
+    "(a) The two plates of Brooks et al. scatter round the same values. (b) Each protocol of "
+    "Phase 3 has values of its own, and the axis is far wider.",
 )
 
 # %% [markdown]
 # ## Choosing a protocol
 #
-# A protocol's **bias** is the s.d. of its log efficiencies between taxa, and its **noise** the
-# s.d. of one taxon between replicates. Calibration removes the first and leaves the second. Both
-# are estimated from each protocol's own samples, with model-based intervals. The noise weighs
-# each reading by its precision, so a member at the limit of detection counts for little.
+# A protocol can be judged in two ways. Its *bias* is the standard deviation of its log efficiencies
+# between taxa, and its *noise* is the standard deviation of one taxon between replicates.
+# Calibration removes the first and leaves the second. We estimate both from each protocol's own
+# libraries, with model-based intervals (Table 11.3 and Figure 11.2). The noise weighs each reading
+# by its precision, so a member at the limit of detection counts for little.
 
 # %%
-quality = protocols.batches.set_index("batch").filter(regex="^(bias|noise)")
+quality = by_protocol.batches.set_index("batch").filter(regex="^(bias|noise)")
 errors = biascal.validate(**spiked).held_out.pivot_table("l1", "batch", "method", "median")
 quality = quality.assign(raw_l1=errors.uncalibrated, calibrated_l1=errors.default)
-chapter.table(quality, "protocols", "Phase 3, with the median held-out L1 errors.", digits=2)
-chapter.figure(bias_and_noise(protocols.batches), "protocols", "The protocols, ranked by noise.")
+chapter.table(
+    quality.rename_axis("protocol"),
+    "protocols",
+    "The protocols of Phase 3, with the median L1 errors of held-out libraries.",
+    digits=2,
+    columns={"bias": "", "noise": "", "raw_l1": "Error, uncorrected"}
+    | {"calibrated_l1": "Error, calibrated"},
+)
+chapter.figure(
+    quality_figure(quality),
+    "protocols",
+    "(a) The bias and (b) the noise of each protocol, as standard deviations of natural logs, with "
+    "their intervals.",
+)
+most_biased, least_biased = quality.bias.idxmax(), quality.bias.idxmin()
+for name in "HQW":
+    text, noise = f"Noise of protocol {name}, log scale", quality.noise[name]
+    chapter.headline(f"transfer-noise-{name}", text, noise, 2, formula=protocol_quality)
 
 # %% [markdown]
 # ## What this means
 
-
 # %%
-def ranking(column):
-    return " < ".join(quality.sort_values(column).index)
-
-
-between_plates, between_protocols = moves[:2], moves.filter(like="protocol", axis=0)
+assert list(quality.noise.argsort()) == list(quality.calibrated_l1.argsort())
+assert quality.calibrated_l1[most_biased] < quality.calibrated_l1[least_biased]
 chapter.say(
-    "Between Brooks' plates the calibration travels: {plates.contained:.0f} of {plates.n:.0f} "
-    "locked predictions hold. Between Costea's protocols {protocols.contained:.0f} of "
-    "{protocols.n:.0f} do, and the test refuses {refused} of the 6 transfers. By bias the "
-    "protocols rank {bias}, by noise {noise}, and by calibrated error {error}.",
-    plates=between_plates[["n", "contained"]].sum(),
-    protocols=between_protocols[["n", "contained"]].sum(),
-    refused=(between_protocols.test == "fail").sum(),
-    bias=ranking("bias"),
-    noise=ranking("noise"),
-    error=ranking("calibrated_l1"),
+    "A calibration travels between two plates of one laboratory: its intervals contain "
+    "**{plates.contained} of {plates.n}** mixtures on the other plate. It does not travel between "
+    "protocols, where it does more harm than good in {worse} of 6 transfers. Mocks in the new run "
+    "tell the two cases apart, and biascal refuses **{refused} of those 6**. After calibration, "
+    "three protocols rank by how well their replicates agree and not by their bias: the most "
+    "biased ({most}) ends up more accurate than the least biased ({least}).",
+    plates=plates[["n", "contained"]].sum(),
+    worse=(protocols.median_l1 > protocols.raw_l1).sum(),
+    refused=(protocols.test == "refuses").sum(),
+    most=most_biased,
+    least=least_biased,
 )
 
 # %% [markdown]
-# The least biased protocol is not the one that calibrates best: choose the steady one.
-#
-# **Limits.** Two plates of one laboratory are thin evidence that runs agree. With no control in
-# the new data nothing can be tested, and the widened intervals do not reach as far as another
-# protocol. The change of matrix rests on one mock alone for each protocol.
+# **Limits.** Two plates of one laboratory are thin evidence that runs agree, and the prior for
+# drift was chosen with those plates in view. With no mock in the new data nothing can be tested,
+# and the widened intervals do not reach as far as another protocol. Each transfer from the mock
+# alone rests on a single library. Three protocols are too few to make a rule of the last finding,
+# though it is what the model predicts.
+
+# %%
+chapter.claims()

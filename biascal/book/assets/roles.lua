@@ -23,6 +23,12 @@ function Div(div)
   return blocks
 end
 
+-- The writer sets \lvert as a relation, with space on both sides.
+function Math(formula)
+  formula.text = formula.text:gsub("\\l([vV]ert)", "\\left\\%1"):gsub("\\r([vV]ert)", "\\right\\%1")
+  return formula
+end
+
 -- A figure stays on the page of its caption.
 function Para(para)
   if #para.content == 1 and para.content[1].t == "Image" then

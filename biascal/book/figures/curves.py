@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from biascal.book.figures.colours import GROUPS, MISS, RAW
 from biascal.plots.plate import log_axis
-from biascal.plots.style import GREY, PALETTE, label, styled
+from biascal.plots.style import GREY, label, styled
 
 _MARKERS = "osD^vP"
 
@@ -45,11 +47,14 @@ def against_truth(table: pd.DataFrame, truth: str, by: str, quantity: str) -> Fi
     figure = Figure((6.8, 2.8))
     row = figure.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)[0]
     ends = table[truth].min() / 10, table[truth].max() * 10
-    for axes, (name, own), colour in zip(row, groups, PALETTE, strict=False):
-        axes.plot(ends, ends, color=GREY, linewidth=0.8)
-        axes.vlines(own[truth], own["lower"], own["upper"], color=colour, alpha=0.15)
-        axes.plot(own[truth], own["estimate"], "o", markersize=2.5, color=colour)
-        axes.set(title=label(f"{by} {name}"), xlabel=f"true {quantity}")
+    for place, (axes, (name, own)) in enumerate(zip(row, groups, strict=True)):
+        axes.plot(ends, ends, color=RAW, linewidth=0.8)
+        turn = own.groupby(truth).cumcount()
+        across = own[truth] * 1.3 ** (turn / max(turn.max(), 1) - 0.5)
+        colours = np.where(own[truth].between(own.lower, own.upper), GROUPS[place], MISS).tolist()
+        axes.vlines(across, own["lower"], own["upper"], colours, linewidth=0.5, alpha=0.5)
+        axes.scatter(across, own["estimate"], 6, colours, linewidths=0, zorder=2)
+        axes.set(title=label(f"{by.capitalize()} {name}"), xlabel=f"Counted {quantity}")
         axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
-    row[0].set_ylabel("estimate")
+    row[0].set_ylabel(f"Estimated {quantity}")
     return figure
