@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import fdtrc
 
 from biascal.errors import InputError, listing
 from biascal.parallel import run_tasks
@@ -32,6 +33,7 @@ from biascal.simplex import Array
 _BATCH = 50  # permutations in one task, or fewer if their arrays would pass _CELLS numbers
 _CELLS = 2**21
 _TAXA_FOR_NOISE = 500
+_POOLED_DF = 12  # what a taxon's noise gains from having the pooled noise for a floor
 
 
 class Outcome(NamedTuple):
@@ -138,10 +140,28 @@ def permutation_test(
         np.sum(part, axis=0) / (permutations + 1) for part in zip(*results, strict=True)
     )
 
+    p_value, p_values = own[0], own[1:]
+    rates = np.maximum(p_values, discovery_rates(threshold[1:], pooled))
+    if df := _few_units(plan.nuisance, basis):
+        # Permuting lends a small group the others' noise, which is too little if it is noisier in
+        # its own way. Nor can a few units show that taxa vary independently, so some one taxon
+        # must bear the finding.
+        floor = fdtrc(basis.shape[1], df + _POOLED_DF, observed[1:])
+        p_values = np.maximum(p_values, floor)
+        rates = np.maximum(rates, discovery_rates(observed[1:], floor * len(floor)))
+        p_value = max(p_value, rates.min())
     taxa = np.full((3, len(varies)), np.nan)
-    rates = np.maximum(own[1:], discovery_rates(threshold[1:], pooled))
-    taxa[:, varies] = observed[1:], own[1:], rates
-    return Outcome(observed[0], own[0], repeats, share, *taxa)
+    taxa[:, varies] = observed[1:], p_values, rates
+    return Outcome(observed[0], p_value, repeats, share, *taxa)
+
+
+def _few_units(nuisance: Nuisance, basis: Array) -> float:
+    """Satterthwaite's degrees of freedom of the heaviest units; 0 if the design is near balance."""
+    influence = (basis**2).sum(axis=1)
+    free = np.maximum(nuisance.free - influence, 0)
+    weight = influence * reciprocal(free * (free > 1e-6))
+    usual, heaviest = ((w @ free) ** 2 / max(w**2 @ free, 1e-300) for w in (weight, weight**2))
+    return heaviest if usual < free.sum() / 2 else 0.0
 
 
 def _removed(nuisance: Nuisance, values: sparse.csr_array) -> sparse.csc_array:

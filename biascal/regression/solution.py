@@ -72,18 +72,17 @@ def without(data: Data, rows: Array) -> Data:
 def shares_as_reads(shares: csr_array, layout: Layout) -> csr_array:
     """Scale each sample of shares so that its limit of detection is one read.
 
-    That limit is its smallest share, if taxa tie there or the sample misses a taxon that its
-    specimen has. Otherwise nothing shows a limit, and counting noise is made negligible.
-    Every sample must have a share above zero.
+    A sample shows that limit to be its smallest share if taxa tie there, or if it misses a taxon
+    that its specimen has. The others get the finest limit shown, or their smallest share if that
+    is less. If none shows a limit, counting noise is made negligible. No sample may be empty.
     """
-    starts, held = shares.indptr[:-1], np.diff(shares.indptr)
-    smallest, total = np.minimum.reduceat(shares.data, starts), shares.sum(axis=1)
+    shares, starts, held = closed(shares), shares.indptr[:-1], np.diff(shares.indptr)
+    smallest = np.minimum.reduceat(shares.data, starts)
     ties = np.add.reduceat(shares.data < np.repeat(smallest, held) * (1 + 1e-9), starts) > 1
-    misses = np.diff((layout.members @ shares).indptr)[layout.specimen] > held
-    limit = np.where(
-        ties | misses, np.minimum(smallest, _COARSEST_DETECTION * total), smallest / 1e4
-    )
-    return shares.multiply(1 / np.maximum(limit, 1e-12 * total)[:, None]).tocsr()
+    shown = ties | (np.diff((layout.members @ shares).indptr)[layout.specimen] > held)
+    limit = np.minimum(smallest, _COARSEST_DETECTION)
+    limit[~shown] = np.minimum(limit[~shown], limit[shown].min() if shown.any() else 1e-9)
+    return shares.multiply(1 / np.maximum(limit, 1e-12)[:, None]).tocsr()
 
 
 def closed(table: csr_array) -> csr_array:

@@ -12,7 +12,10 @@ from biascal.regression.estimable import Support
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.permutation import Outcome, Plan, permutation_test
 from biascal.regression.relabelling import Nuisance, orthonormal
-from biascal.regression.solution import Data, Solution
+from biascal.regression.solution import Data, Solution, closed
+
+_MOST_FILTERED = 10  # reads, below which a pipeline may report nothing
+_CLEAR_OF_LIMIT = 5
 
 
 def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator) -> Outcome:
@@ -24,7 +27,9 @@ def run_test(plan: Plan, data: Data, permutations: int, rng: np.random.Generator
 def thinned(plan: Plan, data: Data, rng: np.random.Generator) -> csr_array:
     """Drop reads at random, until the tested term no longer predicts a library's log depth.
 
-    A deeper library sees more rare taxa, and no model allows for that exactly.
+    A deeper library sees more rare taxa, and no model allows for that exactly. Nor can thinning
+    imitate a profiler's limit of detection, so in a table of shares, or one whose rarest reads
+    were filtered out, a specimen's taxa near that limit are dropped as far as its depths differ.
     """
     counts, layout = data.counts, plan.full.layout
     depth = counts.sum(axis=1)
@@ -35,9 +40,18 @@ def thinned(plan: Plan, data: Data, rng: np.random.Generator) -> csr_array:
     predicted = np.zeros(len(depth))
     predicted[used] = basis @ (basis.T @ np.log(depth[used]))
     least = pd.Series(predicted).groupby(layout.specimen).transform("min").to_numpy()
-    rate = np.repeat(np.exp(least - predicted), np.diff(counts.indptr))
-    kept = rng.binomial(np.rint(counts.data).astype(np.int64), rate)
-    return csr_array((kept, counts.indices, counts.indptr), counts.shape)
+    rate, held = np.exp(least - predicted), np.diff(counts.indptr)
+    kept = rng.binomial(np.rint(counts.data).astype(np.int64), np.repeat(rate, held))
+    table = csr_array((kept, counts.indices, counts.indptr), counts.shape)
+
+    smallest = np.minimum.reduceat(counts.data, counts.indptr[:-1][used])
+    limit = min(np.median(smallest), _MOST_FILTERED)
+    if limit < 2 and not data.relative:
+        return table
+    gap = 1 - pd.Series(rate).groupby(layout.specimen).min().to_numpy()
+    means = (closed(layout.members) @ table).tocoo()
+    means.data = means.data >= _CLEAR_OF_LIMIT * limit * gap[means.row]
+    return table.multiply(means.tocsr()[layout.specimen])
 
 
 def fit_without_term(reduced: Design, data: Data) -> Solution:
