@@ -44,7 +44,7 @@ class Option:
 
     def read(self, name: str, value: Any) -> Any:
         """The checked value. Raises `InputError`."""
-        if value is None and self.default is None:
+        if self.default is None and (value is None or (isinstance(value, str) and not value)):
             return [] if self.repeat else None
         several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
         several &= "bool" not in str(getattr(value, "dtype", ""))  # a mask is one value

@@ -70,7 +70,8 @@ def calibrate_plate(plate: Plate, options: CalibrateOptions, counts: Source) -> 
         try:
             tested = hold_out(plate, fitted)
         except (InputError, FitError) as error:
-            tested, notices = None, (*notices, f"There is no held-out validation. {error}")
+            tested = None
+            notices += (f"There is no held-out validation. {error}",) * bool(len(fit.panel))
         shares = predict_shares(plate, fit, options["all_rows"])
     samples, changes = sample_table(plate, fit, shares), change_table(plate, fit, shares)
     contaminants = contaminant_table(plate, fit.model)

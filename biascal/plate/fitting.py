@@ -49,6 +49,8 @@ def fit_plate(plate: Plate) -> Fitted:
                 "There are no controls with reads. Give --nominal FILE, or --standard NAME with "
                 "--controls ID,ID, or --blanks ID,ID, or --calibration FILE."
             )
+        if not len(controls.samples):
+            raise InputError("Every library with reads is a blank. Check --blanks.")
         if settings.method != "default":
             raise InputError(f"--method={settings.method} needs mocks. Leave it out, or give them.")
     screening = screen_controls(controls, settings.spike_in)

@@ -62,9 +62,13 @@ def predict_mocks(fit: Calibration, mocks: Libraries, settings: Settings) -> Pre
 
 def uncalibrated(mocks: Libraries, known: Array, level: float) -> Prediction:
     """The observed shares of the `known` taxa (a mask), with bounds for counting error alone."""
-    reads = mocks.reads[:, known].toarray()
     parts = np.full((3, *mocks.reads.shape), np.nan)
-    parts[:, :, known] = closure(reads), *share_intervals(reads, (1 - level) / (2 * known.sum()))
+    # The taxa that no mock shows share their bounds, so one of them stands for all.
+    shown = mocks.reads.sum(axis=0)[known] > 0
+    _, first, place = np.unique(np.cumsum(shown) * shown, return_index=True, return_inverse=True)
+    reads = mocks.reads[:, np.flatnonzero(known)[first]].toarray()
+    bounds = share_intervals(reads, (1 - level) / (2 * known.sum()))
+    parts[:, :, known] = np.array([closure(reads), *bounds])[:, :, place]
     return Prediction(*parts)
 
 

@@ -22,7 +22,7 @@ ABUNDANT = 0.02  # of the mocks' reads, for a taxon that their label lacks
 STARVED = 0.25  # a member's share of the mocks' reads, over its nominal share
 LITTLE_MEASURED = 0.05  # of the median sample
 LARGE_ERROR = 0.25  # L1, of the median held-out mock
-VACUOUS_WIDTH, VACUOUS_RATIO = 0.5, 50  # a member's upper bound less its lower, and over it
+VACUOUS_WIDTH, VACUOUS_RATIO = 0.5, 10  # a member's upper bound less its lower; and over its share
 BY_CHANCE = 0.01  # below this, so few contained mocks are not put down to luck
 
 Reason = tuple[str, str]  # a severity and a sentence
@@ -74,7 +74,7 @@ def judge_plate(
             *_controls(plate, fitted),
             *_mock_contents(plate, fitted, contaminants),
             *_samples(plate, fitted, samples),
-            *_changes(plate, samples, changes),
+            *_changes(samples, changes),
         ]
     )
 
@@ -100,7 +100,7 @@ def _held_out(plate: Plate, fitted: Fitted, tested: HeldOut | None) -> Iterator[
     if not tested.holds:
         possible = as_promised(ours["contained"], ours["n"], plate.settings.level, BY_CHANCE)
         yield "warn" if possible else "fail", tested.findings[1]
-    elif wide or (major["upper"] > VACUOUS_RATIO * major["lower"]).mean() > MOSTLY:
+    elif wide or (major["upper"] > VACUOUS_RATIO * major["nominal"]).mean() > MOSTLY:
         yield "warn", f"{tested.findings[1]} They are so wide that they say little."
     else:
         yield "pass", tested.findings[1]
@@ -182,7 +182,7 @@ def _samples(plate: Plate, fitted: Fitted, samples: pd.DataFrame) -> Iterator[Re
         )
 
 
-def _changes(plate: Plate, samples: pd.DataFrame, changes: pd.DataFrame) -> Iterator[Reason]:
+def _changes(samples: pd.DataFrame, changes: pd.DataFrame) -> Iterator[Reason]:
     if not len(samples):
         yield "pass", "There are no samples besides the controls."
         return
@@ -195,6 +195,7 @@ def _changes(plate: Plate, samples: pd.DataFrame, changes: pd.DataFrame) -> Iter
         )
     else:
         yield "pass", "No reads were removed as contaminants."
+    measured = samples["measured_share"].median()
     moved = "; ".join(
         f"{row.taxon!r} from {percent(row.observed)} to {percent(row.estimate)}"
         for row in changes[changes["mean_change"] >= 0.0005].head(3).itertuples()
@@ -202,7 +203,8 @@ def _changes(plate: Plate, samples: pd.DataFrame, changes: pd.DataFrame) -> Iter
     yield (
         "pass",
         f"The median sample moved by an L1 distance of {samples['l1_change'].median():.2f}, of at "
-        f"most 2, and is {percent(samples['measured_share'].median())} measured taxa."
+        "most 2"
+        + (f", and is {percent(measured)} measured taxa." if measured else ".")
         + (f" The taxa that moved most, as mean shares: {moved}." if moved else ""),
     )
 
