@@ -11,7 +11,7 @@ from biascal.book.datasets import mock_studies, plates
 from biascal.errors import FitError, InputError
 from biascal.models.base import Calibration, Controls, Prediction, Settings
 from biascal.models.lognormal.method import fit_default, fit_efficiencies
-from biascal.models.lognormal.priors import PRIORS, LogNormal, Scales
+from biascal.models.lognormal.priors import PRIORS, Scales
 from biascal.models.methods import METHODS
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
 from biascal.plate.reading import read_plate
@@ -98,21 +98,20 @@ def _designs(name: str, study: Study) -> Iterator[tuple[str, Array, Array, bool]
     elif name == "Piper":
         yield from each_of("other recipes", sheet["recipe"])
     else:
-        yield from each_of("other replicates", order % (5 if name == "Li" else 3))
+        in_turn = np.argsort(np.argsort(batch, kind="stable"))  # so that a fold takes no whole run
+        yield from each_of("other replicates", in_turn % 5)
 
 
 def pooled_scales(fitted: Sequence[Scales], prior: Scales = PRIORS) -> Scales:
-    r"""New medians for the priors, from the posteriors of several studies under the old ones.
+    """New medians for the priors: weighted geometric means of several studies' posterior medians.
 
-    A posterior moves the fraction :math:`k = 1 - v/v_0` of the way from the prior's log median to
-    what the study alone would say, where :math:`v` and :math:`v_0` are the two log variances. So
-    the mean of the studies, weighted by :math:`k`, is the sum of the moves over the sum of the
-    :math:`k`. A study that says nothing has no weight, and the old median cancels.
+    A study's weight is the part of the prior's log variance that it removed, so one that says
+    nothing of a quantity, as a single run says nothing of runs, does not count.
     """
     pooled = []
-    for (median, log_sd), found in zip(prior, np.array(fitted).transpose(1, 2, 0), strict=True):
-        weight = np.clip(1 - (found[1] / log_sd) ** 2, 0, 1).sum()
-        pooled.append(LogNormal(median * np.exp(np.log(found[0] / median).sum() / weight), log_sd))
+    for law, (medians, log_sds) in zip(prior, np.array(fitted).transpose(1, 2, 0), strict=True):
+        weights = np.clip(1 - (log_sds / law.log_sd) ** 2, 1e-6, 1)
+        pooled.append(law._replace(median=np.exp(np.average(np.log(medians), weights=weights))))
     return Scales(*pooled)
 
 

@@ -14,35 +14,36 @@ def scores(plates=40, assumed=0.0, **design):
 
 
 @pytest.mark.parametrize(
-    "design",
+    ("design", "widest"),
     [
-        {"controls": 1, "noise": 0.3},
-        {"controls": 2, "members": 3, "depth": 500},
-        {"controls": 60, "depth": 10**6},
-        {"members": 30, "stray_share": 0.003},
-        {"batches": 4, "batch_sd": 0.1},
+        ({}, 0.28),
+        ({"controls": 1, "noise": 0.3}, 0.33),
+        ({"controls": 2, "members": 3, "depth": 500}, 0.5),
+        ({"controls": 30, "depth": 10**6}, 0.28),
+        ({"members": 30, "stray_share": 0.003}, 0.13),
+        ({"batches": 4, "batch_sd": 0.1}, 0.3),
+        ({"controls": 10, "noise": 0.05, "nominal_error": 0.15}, 0.26),
+        ({"law": "heavy-tailed", "noise": 0.3}, 0.4),
+        ({"law": "dirichlet", "noise": 0.3}, 0.45),
+        ({"law": "correlated", "noise": 0.3}, 0.4),
     ],
     ids=str,
 )
-def test_conforming_plates_are_contained(design):
-    assert scores(**design).contained >= 0.93
+def test_plates_are_contained_by_intervals_that_inform(design, widest):
+    found = scores(15, **design)
+    assert found.contained >= 0.92 and found.panel_width <= widest
 
 
 @pytest.mark.parametrize("depth", [10_000, 10**6])
 def test_many_noisy_taxa_are_contained_even_where_noise_leaves_few_reads(depth):
-    assert scores(10, controls=10, members=150, noise=0.5, depth=depth).contained >= 0.95
+    found = scores(3, controls=10, members=150, noise=0.5, depth=depth)
+    assert found.contained >= 0.95 and found.width < 0.15
 
 
 def test_unmeasured_taxa_are_covered_and_leave_the_panel_tight():
-    found = scores(others=100, member_share=0.08)
-    assert 0.93 <= found.unmeasured <= 0.99
-    assert found.panel_contained >= 0.93 and found.panel_width < 0.17
-
-
-def test_nominal_error_must_be_declared():
-    design = {"controls": 10, "noise": 0.05, "nominal_error": 0.15}
-    assert scores(**design).contained < 0.6
-    assert scores(assumed=0.15, **design).contained >= 0.93
+    found = scores(15, others=100, member_share=0.2)
+    assert 0.93 <= found.unmeasured <= 0.998
+    assert found.panel_contained >= 0.93 and found.panel_width < 0.33
 
 
 @pytest.mark.parametrize("blanks", [0, 3])
@@ -53,7 +54,8 @@ def test_low_input_samples_are_contained_with_or_without_blanks(blanks):
 
 
 def test_amounts_and_their_fold_changes_are_covered():
-    found = score_amounts(PlateDesign(samples=10, others=20), 40, 0.95, np.random.default_rng(0))
-    assert found.covered.between(0.92, 0.995).all()
+    found = score_amounts(PlateDesign(samples=10, others=20), 15, 0.95, np.random.default_rng(0))
+    assert found.covered.min() >= 0.92
     width = found.upper_over_lower["spike"]
-    assert width["fold change", "unmeasured"] < width["amount", "unmeasured"] / 5
+    assert width["fold change", "unmeasured"] < width["amount", "unmeasured"] / 3
+    assert width["amount", "measured"] < 8

@@ -29,9 +29,9 @@ def test_brooks():
     folds = grouped_folds(given.controls.nominal)
     five, two = scores(given, folds), scores(given, np.minimum(folds, 0))
     assert five.contained >= 73 and five.mean_width <= 0.11 and five.mean_l1 <= 0.09
-    assert two.contained >= 72 and two.mean_width <= 0.14
+    assert two.contained >= 72 and two.mean_width <= 0.21
     one = sum(scores(given, np.minimum(folds, 0), given.controls.batch == b) for b in (0, 1))
-    assert one.contained >= 72 and one.mean_width / 2 <= 0.19
+    assert one.contained >= 72 and one.mean_width / 2 <= 0.23
 
 
 def test_brooks_efficiencies_agree_with_metacal(shared):

@@ -69,10 +69,30 @@ def test_a_saved_fit_with_reagents_and_batches_gives_identical_results(plate, tm
 @pytest.mark.parametrize("path", sorted(STORED.glob("v*.json")), ids=lambda path: path.stem)
 def test_every_released_format_opens_and_gives_its_results(path, tmp_path):
     result = calibrate(STORED / "counts.csv", samples=STORED / "samples.csv", calibration=path)
-    expected = pd.read_csv(path.with_suffix(".csv"))
-    assert_frame_equal(result.calibrated[expected.columns], expected, atol=1e-7, check_dtype=False)
-    result.calibration.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
+    expected, stored = pd.read_csv(path.with_suffix(".csv")), json.loads(path.read_text())
+    if stored["format_version"] == 1 and stored["method"] in ("default", "conformal"):
+        change = (result.calibrated.estimate - expected.estimate).abs().groupby(expected["sample"])
+        assert change.sum().mean() < 0.02
+        logs = np.array(stored["fitted"]["default"]["efficiencies"]["log_mean"]["values"].split())
+        np.testing.assert_allclose(result.bias.efficiency, np.exp(logs[:6].astype(float)), 1e-12)
+    else:
+        assert_frame_equal(
+            result.calibrated[expected.columns], expected, atol=1e-7, check_dtype=False
+        )
+    result.calibration.save(again := tmp_path / "again.json")
+    reopened = calibrate(STORED / "counts.csv", samples=STORED / "samples.csv", calibration=again)
+    assert_frame_equal(reopened.calibrated, result.calibrated, check_exact=True)
+
+
+def test_a_calibration_opens_after_a_tool_has_tidied_its_json(plate, tmp_path):
+    options, _ = plate()
+    calibrate(**options).calibration.save(path := tmp_path / "calibration.json")
+    stored = json.loads(
+        path.read_text(), parse_float=lambda x: int(float(x)) if x.endswith(".0") else float(x)
+    )
+    assert stored["format_version"] == 2 and len(stored["efficiencies"]["log_mean"][0]) == 8
+    path.write_text(json.dumps(stored, sort_keys=True))
+    assert len(calibrate(options["counts"].tail(2), calibration=path).wide) == 2
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ PRIORS = Scales(
     efficiency=LogNormal(0.8, 0.7),
     run=LogNormal(0.08, 0.6),
     mixture=LogNormal(0.16, 0.45),
-    factor=LogNormal(0.06, 0.6),
+    factor=LogNormal(0.05, 0.6),
     noise=LogNormal(0.1, 0.6),
     molecules=LogNormal(10_000, 2.0),
 )

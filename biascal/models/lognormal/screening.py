@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from biascal.models.base import Controls
 from biascal.models.lognormal.posterior import Mocks, detected, failure_chances
@@ -47,10 +46,8 @@ def screen_controls(controls: Controls, spike_in: bool = False) -> Screening:
     shares = np.nan_to_num(closure(held))
     foreign = 1 - held.sum(axis=1) / np.maximum(controls.mocks.depth, 1)
     from_label = l1_distance(shares, label)
-    is_replicate = cdist(label, label, "cityblock") < 1e-9
-    agrees = (
-        is_replicate & (cdist(shares, shares, "cityblock") < NEAR) & ~np.eye(len(label), dtype=bool)
-    )
+    is_replicate = _distances(label, label) < 1e-9
+    agrees = is_replicate & (_distances(shares, shares) < NEAR) & ~np.eye(len(label), dtype=bool)
     replicated = (agrees & (held.sum(axis=1) >= FEWEST_READS)).any(axis=1)
     due = label * held.sum(axis=1, keepdims=True)
     lacking, awaited = _starved(held, due).sum(axis=1), _starved(0 * held, due).sum(axis=1)
@@ -86,6 +83,10 @@ def screen_controls(controls: Controls, spike_in: bool = False) -> Screening:
             other = int(rows[verdict.other]) if verdict.other >= 0 else -1
             verdicts[row] = verdict._replace(other=other, taxa=tuple(members[list(verdict.taxa)]))
     return Screening([verdicts[row] for row in range(len(label))])
+
+
+def _distances(rows: Array, others: Array) -> Array:
+    return np.array([l1_distance(row, others) for row in rows])
 
 
 def _starved(reads: Array, due: Array) -> Array:
@@ -126,7 +127,7 @@ def _by_the_model(seen: Array, label: Array, batch: Array, vouched: Array) -> li
         failed = (chance > 0.5) & (np.bincount(run)[run] > 1)
     due = perturb(label * measured, efficiency) * (seen * (label > 0)).sum(axis=1, keepdims=True)
     distance = np.nan_to_num(
-        cdist(perturb(seen, measured / efficiency), closure(label * measured), "cityblock")
+        _distances(perturb(seen, measured / efficiency), closure(label * measured))
     )
 
     def judge(row: int) -> Verdict:
