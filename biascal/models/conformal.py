@@ -119,7 +119,7 @@ def split_controls(nominal: Array, level: float, rng: np.random.Generator) -> tu
     # Only each full step of scores lowers the rank that is used; the rest serve the fit better.
     step = fewest_scored(level) + 1
     n_scored = max((2 * len(first) // 3 + 1) // step, 1) * step - 1
-    scored = rng.permutation(len(first))[:n_scored]
+    scored = np.argsort(first)[:n_scored]
     return np.sort(order[~np.isin(group, scored)]), np.sort(order[first[scored]])
 
 

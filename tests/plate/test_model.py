@@ -6,6 +6,7 @@ import pytest
 
 from biascal import InputError, calibrate
 from biascal.models.base import Controls, Settings
+from biascal.models.conformal import split_controls
 from biascal.models.libraries import libraries
 from biascal.models.lognormal.method import fit_default
 from biascal.models.methods import METHODS
@@ -182,7 +183,7 @@ def test_conformal_scores_are_exchangeable_with_a_targets():
         return METHODS["conformal"].fit(controls, Settings("conformal"), np.random.default_rng(0))
 
     first = fitted(np.arange(25))
-    row = np.setdiff1d(np.arange(24), first.model.mock_rows)[-1]
+    row = split_controls(truth[:24], 0.95, np.random.default_rng(0))[1][0]
     second = fitted(np.r_[np.arange(row), 24, np.arange(row + 1, 24), row])
     np.testing.assert_allclose(first.efficiency(0), second.efficiency(0), rtol=1e-6)
     assert np.isclose(first.fit.scores, second.fit.scores).sum() == 18
