@@ -115,7 +115,11 @@ def _chapter(name: str, notebook: NotebookNode, found: Sequence[Entry], code: bo
         if cell.outputs or following is None or following.cell_type != "code":
             here = [entry for entry in own if entry.cell == anchor(name, cell)]
             fold = _fold("\n\n".join(silent), here) if code else ""
-            body = "\n\n".join([fold, *(_output(output, own) for output in cell.outputs)])
+            shown = "\n\n".join(_output(output, own) for output in cell.outputs).lstrip()
+            if shown.startswith("## "):  # inside the cell's block it would miss the contents
+                heading, _, shown = shown.partition("\n")
+                parts.append(heading)
+            body = f"{fold}\n\n{shown}"
             parts.append(f"::::: {{#{anchor(name, cell)} .cell}}\n{body}\n:::::")
             silent = []
     number = "" if name.startswith(_OPENING) else f"{int(name[:2])}\\. "
@@ -124,7 +128,7 @@ def _chapter(name: str, notebook: NotebookNode, found: Sequence[Entry], code: bo
 
 def _fold(source: str, made: Sequence[Entry]) -> str:
     """A cell's code, under the anchors of its claims and links to the formulas behind them."""
-    marks = "".join(f"[]{{#claim-{entry.claim.id} .mark}}" for entry in made)
+    marks = "".join(f"[]{{#claim-{entry.claim.id} .anchor}}" for entry in made)
     formulas = dict.fromkeys(name for entry in made for name in entry.claim.formulas)
     links = ", ".join(f"[`{name.split(':')[1]}`](#{_formula_anchor(name)})" for name in formulas)
     behind = _block("behind", f"The formulas behind the claims made here: {links}") * bool(links)

@@ -37,24 +37,31 @@ function Para(para)
 end
 
 -- Typst shares the page equally among columns that are too wide for it. Give prose more.
+local PAGE, PADDING, SHORT = 118, 4, 13 -- in characters
+
 local function share_widths(tbl)
-  local needs, natural, total = {}, 0, 0
+  local least, wish, needed, wanted = {}, {}, 0, 0
   for column = 1, #tbl.colspecs do
     local longest, word = 0, 0
     for section, rows in ipairs({ tbl.head.rows, tbl.bodies[1].body }) do
       for _, row in ipairs(rows) do
         local text = pandoc.utils.stringify(row.cells[column].contents)
         longest = section == 1 and 0 or math.max(longest, utf8.len(text))
-        for part in text:gmatch("%S+") do
+        for part in text:gmatch("[^%s-]+") do
           word = math.max(word, utf8.len(part))
         end
       end
     end
-    needs[column] = 3 + math.max(word + 1, math.min(longest, 14 + 0.4 * longest))
-    natural, total = natural + 3 + math.max(longest, word), total + needs[column]
+    least[column] = PADDING + math.max(word, math.min(longest, SHORT))
+    wish[column] = math.max(PADDING + longest - least[column], 0)
+    needed, wanted = needed + least[column], wanted + wish[column]
   end
-  for column = 1, natural > 120 and #needs or 0 do
-    tbl.colspecs[column] = { tbl.colspecs[column][1], needs[column] / total }
+  if needed + wanted > PAGE + 6 then
+    local spare = math.max(PAGE - needed, 0)
+    for column, spec in ipairs(tbl.colspecs) do
+      local width = least[column] + spare * wish[column] / math.max(wanted, 1)
+      tbl.colspecs[column] = { spec[1], width / (needed + spare) }
+    end
   end
   return tbl
 end

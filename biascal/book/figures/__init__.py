@@ -1,6 +1,6 @@
 """The study's figures."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,9 +17,11 @@ def taxon_label(name: object) -> str:
     return label(str(name).replace("_", " "))
 
 
-def legend_below(figure: Figure, names: Iterable[str]) -> None:
-    """A key to `colours.group`, unless there are too many names to tell apart."""
-    handles = [Line2D([], [], label=name, **group(at)) for at, name in enumerate(names)]
+def legend_below(
+    figure: Figure, names: Iterable[str], style: Callable[[int], dict] = group
+) -> None:
+    """A key to the marks of `style`, unless there are too many names to tell apart."""
+    handles = [Line2D([], [], label=name, **style(at)) for at, name in enumerate(names)]
     if len(handles) <= _MOST_NAMED:
         columns = 4 if max(len(str(handle.get_label())) for handle in handles) < 26 else 3
         figure.legend(handles=handles, loc="outside lower center", ncols=columns, handletextpad=0)

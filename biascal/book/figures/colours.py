@@ -35,6 +35,11 @@ def method(name: str) -> dict[str, Any]:
 
 
 def group(position: int) -> dict[str, Any]:
-    """The same for the n-th taxon, batch, specimen or protocol (H, Q and W are the first three)."""
+    """The same for the n-th taxon, specimen or protocol (H, Q and W are the first three)."""
     shape = "osD^vP"[(position + position // len(GROUPS)) % 6]
     return {"color": GROUPS[position % len(GROUPS)], "marker": shape, "linestyle": ""}
+
+
+def batch(position: int) -> dict[str, Any]:
+    """The same for the n-th plate or run, which must not look like a protocol."""
+    return group(position + len(PROTOCOLS))

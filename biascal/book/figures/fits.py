@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from biascal.book.figures import WIDTH, legend_below, taxon_label
-from biascal.book.figures.colours import RAW, group, method
+from biascal.book.figures.colours import RAW, batch, method
 from biascal.book.words import METHODS
 from biascal.plots.style import label, styled
 from biascal.simplex import Array
@@ -23,16 +23,16 @@ def efficiency_figure(
     figure = Figure((WIDTH, min(height, 9)))
     axes = figure.subplots()
     order = np.log(estimate).mean(axis=0).argsort()
-    for batch, nudge in enumerate(np.linspace(0.45, -0.45, len(batches) + 2)[1:-1]):
-        middle, low, high = (part[batch, order] for part in (estimate, lower, upper))
+    for place, nudge in enumerate(np.linspace(0.45, -0.45, len(batches) + 2)[1:-1]):
+        middle, low, high = (part[place, order] for part in (estimate, lower, upper))
         rows, arms = np.arange(len(taxa)) + nudge, [middle - low, high - middle]
-        axes.errorbar(middle, rows, xerr=arms, markersize=3, linewidth=1.2, **group(batch))
+        axes.errorbar(middle, rows, xerr=arms, markersize=3, linewidth=1.2, **batch(place))
     axes.axvline(1, color=RAW, linewidth=0.8, zorder=0)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.set_yticks(range(len(taxa)), [taxon_label(name) for name in taxa[order]])
     axes.set_xlabel("Efficiency, relative to the geometric mean")
-    legend_below(figure, (label(f"{batches.name or 'Batch'} {name}") for name in batches))
+    legend_below(figure, (label(f"{batches.name or 'Batch'} {name}") for name in batches), batch)
     return figure
 
 

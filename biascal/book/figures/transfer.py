@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from biascal.book.figures import WIDTH, taxon_label
-from biascal.book.figures.colours import PROTOCOLS, RAW, group
+from biascal.book.figures.colours import PROTOCOLS, RAW, batch, group
 from biascal.plots.comparison import fold_axis
 from biascal.plots.style import styled
 
@@ -22,7 +22,7 @@ def departures_figure(charts: Mapping[str, pd.DataFrame]) -> Figure:
         rows, taxa = pd.factorize(chart.taxon.astype(str), sort=True)
         batches = chart.groupby("batch").indices
         for place, (name, own) in enumerate(batches.items()):
-            style = group(place if name in PROTOCOLS else place + len(PROTOCOLS))
+            style = (group if name in PROTOCOLS else batch)(place)
             nudge, folds = (
                 0.25 * (place - (len(batches) - 1) / 2),
                 np.exp(chart.departure.iloc[own]),
