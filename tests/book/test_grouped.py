@@ -67,7 +67,13 @@ def test_an_empty_set_is_a_miss_without_a_width():
     lower = np.array([[0.4, 0.4], [0.6, 0.1], [np.nan, np.nan]])
     estimate = np.array([[0.5, 0.5], [0.75, 0.25], [1, 0]])
     result = score(Prediction(estimate, lower, lower + 0.25), np.full((3, 2), 0.5))
-    assert result == Score(3, 1, pytest.approx(0.25), 0.5, 0.5, 1)
+    assert result == Score(3, 1, pytest.approx(0.25), 0.5, 0.5, 1, pytest.approx(0.25))
+
+
+def test_absent_taxa_do_not_flatter_the_width_over_present_ones():
+    truth = np.array([[0.5, 0.5, 0, 0]])
+    result = score(Prediction(truth, truth / 2, truth * 1.5), truth)
+    assert (result.mean_width, result.present_width) == (0.25, 0.5)
 
 
 @given(st.integers(0, 300), st.integers(0, 300))
@@ -97,4 +103,4 @@ def test_simulations_tell_right_models_from_wrong_ones():
     table = scenario_coverage(300, 0.95, rng())
     assert table.conforms.tolist() == [True] * 10 + [False] * 4
     failing = table.index[table.coverage < 0.95].tolist()
-    assert failing == ["Efficiency drift", "Contamination", "Overdispersion"]
+    assert failing == ["Efficiency drift", "Contamination", "Variation between libraries"]
