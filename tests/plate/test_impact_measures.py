@@ -33,6 +33,10 @@ def contrast(second, unit=None, covariates=None):
     return plan_contrast(second, rows, unit, covariates, "unit", np.random.default_rng(0))
 
 
+def scores(plan, values):
+    return _Scores(plan, csr_array(values))(plan.observed)[:, 0]
+
+
 @given(seeds)
 def test_measures_agree_with_scipy(rng):
     reads = sparse_reads(rng)
@@ -77,7 +81,7 @@ def test_scores_are_students_and_welchs_whichever_is_less():
     values, second = sparse_reads(np.random.default_rng(0), 14, 30), np.arange(14) >= 10
     groups = values[second], values[~second]
     both = [stats.ttest_ind(*groups, equal_var=pooled).statistic ** 2 for pooled in (True, False)]
-    found = _Scores(contrast(second), csr_array(values))(slice(1))[0]
+    found = scores(contrast(second), values)
     np.testing.assert_allclose(found, np.minimum(*both), rtol=1e-6, atol=1e-12)
 
 
@@ -86,7 +90,7 @@ def test_within_units_it_is_the_paired_test_of_their_means():
     plan = contrast(np.arange(28) >= 14, np.tile(np.arange(14) // 2, 2))
     first, second = values.reshape(2, 7, 2, -1).mean(axis=2)
     expected = stats.ttest_rel(second, first).statistic ** 2
-    np.testing.assert_allclose(_Scores(plan, csr_array(values))(slice(1))[0], expected, rtol=1e-6)
+    np.testing.assert_allclose(scores(plan, values), expected, rtol=1e-6)
     assert plan.smallest_p == pytest.approx(2 / 2**7, abs=0.01)
 
 
@@ -98,7 +102,7 @@ def test_with_a_covariate_it_is_least_squares_with_the_larger_of_two_variances()
     slopes, squares = inverse[2] @ values, (values - design @ inverse @ values) ** 2
     robust = inverse[2] ** 2 / (1 - np.diag(design @ inverse)) @ squares
     plain = (inverse[2] ** 2).sum() * squares.sum(axis=0) / 13
-    found = _Scores(contrast(second, None, age[:, None]), csr_array(values))(slice(1))[0]
+    found = scores(contrast(second, None, age[:, None]), values)
     np.testing.assert_allclose(found, slopes**2 / np.maximum(robust, plain), rtol=1e-6)
 
 

@@ -1,5 +1,6 @@
 """Every analysis of the groups, under one set of efficiencies."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -120,56 +121,65 @@ class Study:
 
 
 class Tests:
-    """The tests of one pair. The taxa's null distributions are computed once, on `values`.
+    """The tests of one pair, set up on the values under the `estimate` of the efficiencies.
 
-    The scores are studentised, so those nulls serve for values under nearby efficiencies too.
+    The taxa's scores are studentised, so their null distributions are computed on those values
+    alone, and serve for the draws too.
     """
 
-    def __init__(self, pair: Pair, values: Values, priority: Array) -> None:
-        self.pair, self._taxa = pair, []
-        self._nulls: list[list[TaxonNull | None]] = []
-        for roots in values.roots:
-            main = pair.contrasts[0]
-            taxa = np.flatnonzero(main.holding(roots)) if main else np.zeros(0, int)
-            # A quarter of the weight is spread evenly, so that rare taxa can be found too.
-            weight = (1 + 3 * priority[taxa] * len(taxa) / (priority[taxa].sum() or 1)) / 4
-            tested, usable = _forms(roots[:, taxa]), len(taxa) > 0
-            self._taxa.append(taxa)
-            self._nulls.append(
-                [c.taxon_null(tested, weight) if c and usable else None for c in pair.contrasts]
-            )
+    def __init__(self, pair: Pair, estimate: Values, priority: Array, one_batch: bool) -> None:
+        self._pair = pair
+        self._nulls = [self._null(roots, priority) for roots in estimate.roots]
+        self._invariant: tuple[Array, Array] | None = None
+        if one_batch:  # no draw can change these
+            self._invariant = self._bias_free(estimate, True)
 
     def __call__(self, values: Values, distances: bool = True) -> Findings:
-        pair, width = self.pair, values.shares.shape[1]
-        effect = np.full(len(OVERALL) + 2 * width, np.nan)
-        p = np.full((len(pair.contrasts), len(effect)), np.nan)
-        effect[:2] = np.diff(self._means(csr_array(values.diversity)), axis=0)
-        for row, contrast in enumerate(pair.contrasts):
-            p[row, :2] = contrast.p_values(values.diversity) if contrast else np.nan
-        if distances and all(map(len, pair.members)):
-            near, second = pair.near, np.isin(pair.near, pair.members[1])
-            kinds = (measures.bray_curtis, values.shares), (measures.aitchison, values.logged)
-            for at, (distance, table) in enumerate(kinds, 2):
-                between = distance(table[near])
-                effect[at] = between[np.ix_(second, ~second)].mean()
-                p[:, at] = [
-                    c.distance_p(between, near) if c else np.nan for c in pair.for_distances
-                ]
-        starts = len(OVERALL), len(OVERALL) + width
-        for at, roots, taxa, nulls in zip(
-            starts, values.roots, self._taxa, self._nulls, strict=True
-        ):
-            with np.errstate(divide="ignore", invalid="ignore"):
-                effect[at : at + width] = 4 * np.diff(np.log(self._means(roots)), axis=0)
-            tested = _forms(roots[:, taxa])
-            for row, (contrast, null) in enumerate(zip(pair.contrasts, nulls, strict=True)):
-                p[row, at + taxa] = contrast.taxon_q(tested, null) if contrast and null else np.nan
-        return Findings(effect, p[0], p.max(axis=0))
+        aitchison, ratios = self._invariant or self._bias_free(values, distances)
+        diversity = [np.diff(self._means(csr_array(values.diversity)), axis=0)[0]]
+        for contrast in self._pair.contrasts:
+            diversity.append(contrast.p_values(values.diversity) if contrast else [np.nan] * 2)
+        bray_curtis = self._distance(measures.bray_curtis, values.shares, distances)
+        shares = self._taxa(values.roots[0], *self._nulls[0])
+        effect, *p = np.hstack([np.array(diversity), bray_curtis, aitchison, shares, ratios])
+        return Findings(effect, p[0], np.max(p, axis=0))
+
+    # Each of these gives a row of effects, and a row of p-values for each contrast.
+
+    def _bias_free(self, values: Values, distances: bool) -> tuple[Array, Array]:
+        aitchison = self._distance(measures.aitchison, values.logged, distances)
+        return aitchison, self._taxa(values.roots[1], *self._nulls[1])
+
+    def _distance(self, measure: Callable, table: csr_array, wanted: bool) -> Array:
+        pair, found = self._pair, np.full((1 + len(self._pair.contrasts), 1), np.nan)
+        if wanted and all(map(len, pair.members)):
+            between, second = measure(table[pair.near]), np.isin(pair.near, pair.members[1])
+            found[0] = between[np.ix_(second, ~second)].mean()
+            for row, contrast in enumerate(pair.for_distances, 1):
+                found[row] = contrast.distance_p(between, pair.near) if contrast else np.nan
+        return found
+
+    def _taxa(self, roots: csr_array, taxa: Array, nulls: list[TaxonNull | None]) -> Array:
+        found, forms = np.full((1 + len(nulls), roots.shape[1]), np.nan), _forms(roots[:, taxa])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found[0] = 4 * np.diff(np.log(self._means(roots)), axis=0)
+        for row, (contrast, null) in enumerate(zip(self._pair.contrasts, nulls, strict=True), 1):
+            found[row, taxa] = contrast.taxon_q(forms, null) if contrast and null else np.nan
+        return found
+
+    def _null(self, roots: csr_array, priority: Array) -> tuple[Array, list[TaxonNull | None]]:
+        """The taxa that can be tested, and their null distribution under each contrast."""
+        contrasts = self._pair.contrasts
+        taxa = np.flatnonzero(contrasts[0].holding(roots)) if contrasts[0] else np.zeros(0, int)
+        # A quarter of the weight is spread evenly, so that rare taxa can be found too.
+        weight = (1 + 3 * priority[taxa] * len(taxa) / (priority[taxa].sum() or 1)) / 4
+        forms = _forms(roots[:, taxa])
+        return taxa, [c.taxon_null(forms, weight) if c and len(taxa) else None for c in contrasts]
 
     def _means(self, values: csr_array) -> Array:
-        if contrast := self.pair.contrasts[0]:
+        if contrast := self._pair.contrasts[0]:
             return contrast.means(values)
-        return np.array([values[r].sum(axis=0) / (len(r) or np.nan) for r in self.pair.members])
+        return np.array([values[r].sum(axis=0) / (len(r) or np.nan) for r in self._pair.members])
 
 
 def priorities(values: Values) -> Array:

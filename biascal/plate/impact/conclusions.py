@@ -25,10 +25,11 @@ from biascal.plate.impact.depth import Rarefied, rarefy
 from biascal.plate.impact.design import Design, plan_pairs
 from biascal.simplex import Array
 
-DRAWS = 200
 FOUND = ("higher", "lower", "differ")
+_DRAWS = 40, 200  # of the efficiencies: fewer once the draws' stored cells would pass _WORK
+_WORK = 6e6
 _FEWEST_DISTANCE_DRAWS = 20
-_DISTANCE_WORK = 1e9  # stored cells times samples, summed over the draws
+_DISTANCE_WORK = 5e8  # stored cells times samples, summed over the draws
 _TASK = 21  # draws
 
 
@@ -75,6 +76,11 @@ class Tables(NamedTuple):
     notices: tuple[str, ...]
 
 
+def draws_for(reads: csr_array) -> int:
+    """How many draws of the efficiencies a table is analysed under."""
+    return int(np.clip(_WORK // reads.nnz, *_DRAWS))
+
+
 def compare_groups(
     reads: csr_array,
     taxa: pd.Index,
@@ -97,13 +103,13 @@ def compare_groups(
     unbiased = np.zeros((1, len(taxa)))
     values, shares = study.measure(unbiased)
     priority, plans = priorities(values), list(pairs.values())
-    tests = [Tests(pair, values, priority) for pair in plans]
+    tests = [Tests(pair, values, priority, True) for pair in plans]
     raw, after = _analyse(study, tests, design.group, [_Draw(unbiased)])[0], []
     if correction:
         own = study.corrected(correction.own_part, correction.batch)
         estimate, *logs = correction.log_efficiency
         values = own.measure(estimate, correction.factor)[0]
-        tests = [Tests(pair, values, priority) for pair in plans]
+        tests = [Tests(pair, values, priority, len(estimate) == 1) for pair in plans]
         work = sum(reads[pair.near].nnz * len(pair.near) for pair in plans)
         few = max(_DISTANCE_WORK / work, _FEWEST_DISTANCE_DRAWS)
         draws = [_Draw(estimate, correction.factor)]

@@ -7,7 +7,7 @@ which is merely more variable does not pass for a different one.
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,7 @@ from biascal.simplex import Array
 
 PERMUTATIONS = 999
 FEWEST_UNITS = 3  # in a group, and holding a taxon
-_CELLS = 2**18  # labellings times taxa at once
+_CHUNK = 64  # taxa at once under all labellings, which keeps the arrays in the processor's cache
 _KNOTS = 4000  # of a null distribution, as it is kept
 _TIES = 1 - 1e-6
 
@@ -39,6 +39,30 @@ class TaxonNull(NamedTuple):
     largest: Array
     knots: Array
     as_high: Array  # how many scores may reach a value that is above the knot before
+
+
+class Labellings(NamedTuple):
+    """Labellings in columns, with the products of them that every score needs."""
+
+    labels: Array  # unit vectors over the rows, clear of the covariates
+    weights: Array  # of each row's squared residual
+    weighted: Array  # weights times labels
+    own: Array  # the weighted sum of the squared labels
+    mixed: Array  # the weighted products of the labels with each covariate
+    paired: Array  # and of each two covariates
+
+    @classmethod
+    def of(cls, labels: Array, free: Array, covariates: Array) -> Self:
+        """`free` is each row's residual variance under the null, as a part of its variance."""
+        influence = labels**2
+        left = free[:, None] - influence
+        lone = left < 1e-6  # a row that is fitted exactly borrows the others' noise
+        weights = influence * reciprocal(left * ~lone)
+        weights += (influence * lone).sum(axis=0) / (free.sum() - 1)
+        weighted = weights * labels
+        paired = (covariates.T[:, None] * covariates.T) @ weights
+        own = (weights * influence).sum(axis=0)
+        return cls(labels, weights, weighted, own, covariates.T @ weighted, paired)
 
 
 @dataclass(frozen=True)
@@ -53,8 +77,8 @@ class Contrast:
         The same, less each unit's mean if the groups are compared within units.
     covariates
         Rows by an orthonormal basis of what else is removed: the mean and the covariates.
-    labellings
-        Unit vectors over rows, clear of the covariates: the observed one, then those unlike it.
+    observed, labellings
+        The observed labelling; and that one followed by the random ones that are unlike it.
     repeats
         How many of the `PERMUTATIONS` + 1 labellings equal the observed one.
     """
@@ -65,8 +89,8 @@ class Contrast:
     average: csr_array
     within: csr_array
     covariates: Array
-    labellings: Array
-    weights: Array  # of each row's squared residual, for each labelling
+    observed: Labellings
+    labellings: Labellings
     freedom: float
     repeats: int
 
@@ -77,7 +101,7 @@ class Contrast:
 
     def means(self, values: csr_array) -> Array:
         """Each column's mean in the two groups, adjusted to the same covariates; never negative."""
-        observed, part = self.labellings[0], self.second.mean()
+        observed, part = self.observed.labels[:, 0], self.second.mean()
         slope = observed / (observed @ self.second)
         rows = 1 / len(observed) + np.outer([-part, 1 - part], slope)
         plain, means = (
@@ -87,8 +111,8 @@ class Contrast:
 
     def p_values(self, values: Array) -> Array:
         """Of each column of `values` (samples by a few measures)."""
-        scores = _Scores(self, csr_array(values))(slice(None))
-        return self._p((scores[1:] >= scores[0] * _TIES).sum(axis=0))
+        scores = _Scores(self, csr_array(values))(self.labellings)
+        return self._p((scores[:, 1:] >= scores[:, :1] * _TIES).sum(axis=1))
 
     def distance_p(self, distances: Array, samples: Array) -> float:
         """PERMANOVA in Welch's form, from the distances among the `samples` of this contrast."""
@@ -96,11 +120,10 @@ class Contrast:
         inner = within @ (within @ (-0.5 * distances**2)).T
         for _ in range(2):
             inner = (inner - basis @ (basis.T @ inner)).T
-        labels, weights = self.labellings, self.weights
-        fitted = labels @ inner
-        signal, weighted = (fitted * labels).sum(axis=1), weights * labels
-        noise = weights @ inner.diagonal() - 2 * (weighted * fitted).sum(axis=1)
-        noise += signal * (weighted * labels).sum(axis=1)
+        labels, weights, weighted, own, *_ = self.labellings
+        fitted = inner @ labels
+        signal, crossed = (np.einsum("rl,rl->l", fitted, each) for each in (labels, weighted))
+        noise = inner.diagonal() @ weights - 2 * crossed + signal * own
         scores = np.where(signal > 1e-12, signal, 0) / np.maximum(
             noise, 1e-9 * abs(signal) + 1e-300
         )
@@ -116,14 +139,12 @@ class Contrast:
         A p-value falls about as exp(-score / 2), so a weight adds twice its log to the score.
         """
         scores, bonus = [_Scores(self, values) for values in forms], 2 * np.log(weight)
-        null = np.empty((len(self.labellings) - 1, len(weight)), np.float32)
-        step = max(_CELLS // len(weight), 8)
-        for start in range(0, len(null), step):
-            ratio = reduce(
-                np.maximum, (each(slice(1 + start, 1 + start + step)) for each in scores)
-            )
-            null[start : start + step] = self._chi_square(ratio) + bonus
-        largest, pooled = np.sort(null.max(axis=1)), null.ravel()
+        null = np.empty((len(weight), len(self.labellings.own) - 1), np.float32)
+        for start in range(0, len(null), _CHUNK):
+            some = slice(start, start + _CHUNK)
+            best = reduce(np.maximum, (each(self.labellings, some) for each in scores))
+            null[some] = self._chi_square(best[:, 1:].astype(np.float32)) + bonus[some, None]
+        largest, pooled = np.sort(null.max(axis=0)), null.ravel()
         pooled.sort()
         rank = np.unique(np.geomspace(1, len(pooled), _KNOTS).round().astype(int))[::-1]
         return TaxonNull(bonus, largest, pooled[-rank].astype(float), np.r_[rank[0], rank - 1])
@@ -136,9 +157,9 @@ class Contrast:
         finding is the level; nor below the taxon's own approximate p-value.
         """
         each = [_Scores(self, values) for values in forms]
-        agree = (one(slice(1))[0] * (one.change * each[0].change > 0) for one in each)
+        agree = (one(self.observed)[:, 0] * (one.change * each[0].change > 0) for one in each)
         own = self._chi_square(reduce(np.maximum, agree))
-        scores = own + null.bonus - 1e-4  # the null is kept in single precision
+        scores = own + null.bonus - 1e-3  # the null is kept in single precision
         by_chance = null.as_high[np.searchsorted(null.knots, scores)] / (PERMUTATIONS + 1)
         rates = np.minimum(discovery_rates(scores, by_chance) + self.smallest_p, 1)
         overall = self._p(len(null.largest) - np.searchsorted(null.largest, scores.max()))
@@ -177,49 +198,44 @@ def plan_contrast(
         return None
     observed = orthonormal(nuisance.remove(label[:, None]))
     drawn, same = moves.draw(observed, PERMUTATIONS, rng)
-    labellings = np.r_[observed.T, drawn[~same, :, 0]]
     within, basis = average, np.c_[np.full(len(label), len(label) ** -0.5), nuisance.basis]
     if paired:
         members = csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))))
         centring = members.T @ sparse.diags_array(1 / np.bincount(owner)) @ members
         within, basis = csr_array(average - centring @ average), nuisance.basis
 
-    influence = labellings**2
-    free, freedom = nuisance.free - influence, nuisance.free.sum() - 1
-    lone = free < 1e-6  # a row that is fitted exactly borrows the others' noise
-    weights = influence * reciprocal(free * ~lone)
-    weights += (influence * lone).sum(axis=1, keepdims=True) / freedom
-    how = labellings, weights, freedom, 1 + int(same.sum())
+    labels = observed, np.ascontiguousarray(np.c_[observed, drawn[~same, :, 0].T])
+    one, every = (Labellings.of(each, nuisance.free, basis) for each in labels)
+    how = one, every, float(nuisance.free.sum() - 1), 1 + int(same.sum())
     return Contrast(moves.method, label, sizes, average, within, basis, *how)
 
 
 class _Scores:
-    """Welch's squared t for each column, under some of the labellings.
+    """Welch's squared t for each column; 0 for one that does not vary.
 
     The residuals would be dense, so their weighted squares are expanded into sparse products.
     """
 
     def __init__(self, contrast: Contrast, values: csr_array) -> None:
-        self._contrast, basis = contrast, contrast.covariates
-        self._values = rows = contrast.within @ values
-        self._slopes, self.change = basis.T @ rows, contrast.labellings[0] @ rows
-        fitted = np.einsum("ck,kc->c", basis[cell_rows(rows)], self._slopes[:, rows.indices])
+        self._freedom, basis = contrast.freedom, contrast.covariates
+        self._values = rows = (contrast.within @ values).T.tocsr()
+        self._slopes, self.change = rows @ basis, rows @ contrast.observed.labels[:, 0]
+        column = cell_rows(rows)
+        fitted = np.einsum("ck,ck->c", basis[rows.indices], self._slopes[column])
         self._squares = with_cells(rows, rows.data * (rows.data - 2 * fitted))
-        size = np.bincount(rows.indices, rows.data**2, rows.shape[1])
-        self._total = size - (self._slopes**2).sum(axis=0)
-        self._varies = self._total > 1e-12 * size + 1e-24
+        size = np.bincount(column, rows.data**2, rows.shape[0])
+        total = size - (self._slopes**2).sum(axis=1)
+        self._total = np.where(total > 1e-12 * size + 1e-24, total * (1 + 1e-9), np.inf)
 
-    def __call__(self, which: slice) -> Array:
-        contrast, slopes, basis = self._contrast, self._slopes, self._contrast.covariates
-        labels, weights = contrast.labellings[which], contrast.weights[which]
-        weighted = weights * labels
-        effect = labels @ self._values
-        noise = weights @ self._squares
-        for column, slope in zip(basis.T, slopes, strict=True):
-            noise += (weights * column) @ basis @ slopes * slope
-        crossed = weighted @ self._values - weighted @ basis @ slopes
-        noise += effect * (effect * (weighted * labels).sum(axis=1, keepdims=True) - 2 * crossed)
-        signal = effect**2 * self._varies
+    def __call__(self, under: Labellings, some: slice | None = None) -> Array:
+        """Columns of the values, or `some` of them, by labellings."""
+        parts = self._values, self._squares, self._slopes, self._total[:, None]
+        values, squares, slopes, total = (part[some] if some else part for part in parts)
+        effect = values @ under.labels
+        products = (slopes[:, :, None] * slopes[:, None]).reshape(len(slopes), slopes.shape[1] ** 2)
+        noise = squares @ under.weights + np.dot(products, under.paired.reshape(-1, len(under.own)))
+        crossed = values @ under.weighted - np.dot(slopes, under.mixed)
+        noise += effect * (effect * under.own - 2 * crossed)
+        signal = effect**2
         # The noise of a small group is often underestimated, so the pooled one is a floor.
-        pooled = (self._total * (1 + 1e-9) - signal) / contrast.freedom
-        return signal / np.maximum(np.maximum(noise, pooled), 1e-300)
+        return signal / np.maximum(noise, (total - signal) / self._freedom)

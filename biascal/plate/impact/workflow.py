@@ -16,7 +16,7 @@ from biascal.parallel import workers
 from biascal.plate.calibrate import calibrate_plate
 from biascal.plate.calibrated import Calibrated
 from biascal.plate.contrasts import default_model
-from biascal.plate.impact.conclusions import DRAWS, FOUND, Correction, compare_groups
+from biascal.plate.impact.conclusions import FOUND, Correction, compare_groups, draws_for
 from biascal.plate.impact.depth import with_cells
 from biascal.plate.impact.design import read_design
 from biascal.plate.impact.options import ImpactArguments, ImpactOptions
@@ -153,7 +153,7 @@ def _correction(
     plate, verdict = result.plate, result.verdict
     model, samples = default_model(plate, result.fit, "impact"), plate.controls.samples
     batches, place = np.unique(samples.batch[rows], return_inverse=True)
-    draws = efficiency_draws(model, batches, DRAWS, plate.rng(), columns)
+    draws = efficiency_draws(model, batches, draws_for(samples.reads[rows]), plate.rng(), columns)
     logs = np.concatenate([np.log(model.efficiency(batches))[None, :, columns], draws])
     own = model.own_reads(samples)
     by_cell = own / samples.reads.data, model.amounts(samples) * reciprocal(own)
