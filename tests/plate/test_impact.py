@@ -62,7 +62,7 @@ def test_without_controls_it_gives_the_bias_that_would_flip_a_sign(misleading):
 
 
 def test_results_do_not_depend_on_jobs(plate):
-    options = plate(others=10, effect=0.5)[0] | {"group": "Group"}
+    options = plate(others=10, effect=0.5)[0] | {"group": "Group", "blanks": None}
     assert_frame_equal(impact(**options).fold_changes, impact(**options, jobs=2).fold_changes)
 
 

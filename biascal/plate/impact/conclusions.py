@@ -28,7 +28,7 @@ from biascal.simplex import Array
 FOUND = ("higher", "lower", "differ")
 _DRAWS = 40, 200  # of the efficiencies: fewer once the draws' stored cells would pass _WORK
 _WORK = 6e6
-_FEWEST_DISTANCE_DRAWS = 20
+_DISTANCE_DRAWS = 20, 100  # of those, for distances
 _DISTANCE_WORK = 5e8  # stored cells times samples, summed over the draws
 _TASK = 21  # draws
 
@@ -111,7 +111,7 @@ def compare_groups(
         values = own.measure(estimate, correction.factor)[0]
         tests = [Tests(pair, values, priority, len(estimate) == 1) for pair in plans]
         work = sum(reads[pair.near].nnz * len(pair.near) for pair in plans)
-        few = max(_DISTANCE_WORK / work, _FEWEST_DISTANCE_DRAWS)
+        few = np.clip(_DISTANCE_WORK / max(work, 1), *_DISTANCE_DRAWS)
         draws = [_Draw(estimate, correction.factor)]
         draws += [_Draw(each, None, number < few) for number, each in enumerate(logs)]
         tasks = [draws[start : start + _TASK] for start in range(0, len(draws), _TASK)]

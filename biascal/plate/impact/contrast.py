@@ -27,7 +27,7 @@ from biascal.simplex import Array
 
 PERMUTATIONS = 999
 FEWEST_UNITS = 3  # in a group, and holding a taxon
-_CHUNK = 64  # taxa at once under all labellings, which keeps the arrays in the processor's cache
+_CHUNK = 256  # taxa at once under all labellings
 _KNOTS = 4000  # of a null distribution, as it is kept
 _TIES = 1 - 1e-6
 
@@ -35,7 +35,7 @@ _TIES = 1 - 1e-6
 class TaxonNull(NamedTuple):
     """Weighted scores under relabelling: the largest of each, and a table of all together."""
 
-    bonus: Array
+    weight: Array
     largest: Array
     knots: Array
     as_high: Array  # how many scores may reach a value that is above the knot before
@@ -143,11 +143,13 @@ class Contrast:
         for start in range(0, len(null), _CHUNK):
             some = slice(start, start + _CHUNK)
             best = reduce(np.maximum, (each(self.labellings, some) for each in scores))
-            null[some] = self._chi_square(best[:, 1:].astype(np.float32)) + bonus[some, None]
+            null[some] = self._chi_square(best[:, 1:].astype(np.float32)) + bonus[
+                some, None
+            ].astype(np.float32)
         largest, pooled = np.sort(null.max(axis=0)), null.ravel()
         pooled.sort()
         rank = np.unique(np.geomspace(1, len(pooled), _KNOTS).round().astype(int))[::-1]
-        return TaxonNull(bonus, largest, pooled[-rank].astype(float), np.r_[rank[0], rank - 1])
+        return TaxonNull(weight, largest, pooled[-rank].astype(float), np.r_[rank[0], rank - 1])
 
     def taxon_q(self, forms: list[csr_array], null: TaxonNull) -> Array:
         """Each taxon's false discovery rate, by its best score among `forms` of its values.
@@ -157,9 +159,9 @@ class Contrast:
         finding is the level; nor below the taxon's own approximate p-value.
         """
         each = [_Scores(self, values) for values in forms]
-        agree = (one(self.observed)[:, 0] * (one.change * each[0].change > 0) for one in each)
+        agree = (one.observed(null.weight) * (one.change * each[0].change > 0) for one in each)
         own = self._chi_square(reduce(np.maximum, agree))
-        scores = own + null.bonus - 1e-3  # the null is kept in single precision
+        scores = own + 2 * np.log(null.weight) - 1e-3  # the null is kept in single precision
         by_chance = null.as_high[np.searchsorted(null.knots, scores)] / (PERMUTATIONS + 1)
         rates = np.minimum(discovery_rates(scores, by_chance) + self.smallest_p, 1)
         overall = self._p(len(null.largest) - np.searchsorted(null.largest, scores.max()))
@@ -217,7 +219,7 @@ class _Scores:
     """
 
     def __init__(self, contrast: Contrast, values: csr_array) -> None:
-        self._freedom, basis = contrast.freedom, contrast.covariates
+        self._contrast, basis = contrast, contrast.covariates
         self._values = rows = (contrast.within @ values).T.tocsr()
         self._slopes, self.change = rows @ basis, rows @ contrast.observed.labels[:, 0]
         column = cell_rows(rows)
@@ -229,13 +231,33 @@ class _Scores:
 
     def __call__(self, under: Labellings, some: slice | None = None) -> Array:
         """Columns of the values, or `some` of them, by labellings."""
+        signal, noise, pooled = self._parts(under, some)
+        # The noise of a small group is often underestimated, so the pooled one is a floor.
+        return np.divide(signal, np.maximum(noise, pooled, out=noise), out=signal)
+
+    def observed(self, weight: Array) -> Array:
+        """Under the observed labels, with a higher floor if the columns' Welch variances say so.
+
+        A small group that is more variable in most taxa is probably so in the others too.
+        """
+        signal, noise, pooled = (part[:, 0] for part in self._parts(self._contrast.observed))
+        excess = weight @ (noise / pooled) / (weight @ np.isfinite(pooled) or 1)
+        return signal / np.maximum(noise, max(excess, 1) * pooled)
+
+    def _parts(self, under: Labellings, some: slice | None = None) -> tuple[Array, Array, Array]:
         parts = self._values, self._squares, self._slopes, self._total[:, None]
         values, squares, slopes, total = (part[some] if some else part for part in parts)
         effect = values @ under.labels
         products = (slopes[:, :, None] * slopes[:, None]).reshape(len(slopes), slopes.shape[1] ** 2)
-        noise = squares @ under.weights + np.dot(products, under.paired.reshape(-1, len(under.own)))
-        crossed = values @ under.weighted - np.dot(slopes, under.mixed)
-        noise += effect * (effect * under.own - 2 * crossed)
-        signal = effect**2
-        # The noise of a small group is often underestimated, so the pooled one is a floor.
-        return signal / np.maximum(noise, (total - signal) / self._freedom)
+        # In place: these arrays are the bulk of the time on a large table.
+        noise = np.dot(slopes, under.mixed)
+        noise -= values @ under.weighted
+        noise += effect * (under.own / 2)
+        noise *= effect
+        noise *= 2
+        noise += squares @ under.weights
+        noise += np.dot(products, under.paired.reshape(-1, len(under.own)))
+        signal = np.square(effect, out=effect)
+        pooled = total - signal
+        pooled /= self._contrast.freedom
+        return signal, noise, pooled

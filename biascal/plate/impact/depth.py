@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 from biascal.simplex import Array
 
 SHALLOW = 0.1  # of the least median depth of a group; a shallower library is left out
-_LEAST_DEPTH, _DEEP = 100, 1e8  # of a library given as shares
+_SHALLOW_DEPTHS = np.arange(100, 6000)
+_DEEP = 1e8  # the reads that stand for a depth that shares do not show
 _LARGEST_SMALLEST = 1000  # reads of a library's rarest taxon, for its depth to be recovered
 _MOST_FILTERED = 10  # reads below which a pipeline may report nothing
 _COARSEST_LIMIT = 1e-3  # the same as a share, where the depth is unknown
@@ -68,18 +69,23 @@ def thin(reads: Array, rate: Array, rng: np.random.Generator) -> Array:
 def depths_of_shares(shares: csr_array) -> Array:
     """Each library's reads, if its shares are whole numbers over one total; else infinity.
 
-    The smallest share is tried as 1, 2, ... reads, until the next smallest come out so nearly
-    whole that chance would do it once in 10⁸ tries.
+    Depths are tried until the smallest shares come out so nearly whole that chance would do it
+    once in 10⁹ tries: those that make the smallest 1, 2, ... reads, and for rounded shares every
+    shallow one.
 
     >>> depths_of_shares(csr_array(np.array([[2, 3, 995], [np.pi, 7, 993 - np.pi]]) / 1000))
     array([1000.,   inf])
     """
     depths = np.full(shares.shape[0], np.inf)
     for row, values in enumerate(np.split(shares.data, shares.indptr[1:-1])):
-        least = np.unique(values)[:13]
-        reads = np.arange(1, _LARGEST_SMALLEST + 1)[:, None] * least / least[0]
-        chance = (2 * np.abs(reads - np.rint(reads)).max(axis=1)) ** (len(least) - 1)
-        tried = np.rint(np.rint(reads).sum(axis=1) / least.sum())
-        if len(fits := tried[(chance < 1e-8) & (tried >= _LEAST_DEPTH)]):
-            depths[row] = fits[0]
+        least = np.unique(values)[:40]
+        least = least[: max(13, np.searchsorted(least, 40 * least[0]))]  # rounding errors multiply
+        tried = np.r_[np.arange(1, _LARGEST_SMALLEST + 1) / least[0], _SHALLOW_DEPTHS]
+        tried = tried[(tried >= _SHALLOW_DEPTHS[0]) & (tried * least[0] > 0.75)]
+        for count in (4, len(least)):  # a first look at a few rules out most
+            reads = tried[:, None] * least[:count]
+            error = 2 * np.abs(reads - np.rint(reads)).max(axis=1)
+            tried, error = tried[error < 0.6], error[error < 0.6]
+        if len(fits := tried[error ** (len(least) - 1) < 1e-9]):
+            depths[row] = np.rint(np.rint(fits.min() * least).sum() / least.sum())
     return depths
