@@ -12,7 +12,7 @@ from biascal.io.labels import as_names, loose, nearest
 from biascal.io.lineage import parse
 from biascal.io.matching import MATCH_COLUMNS, Matcher, match_notices, match_table
 from biascal.io.name_map import NameMap
-from biascal.io.search import Search
+from biascal.io.search import HELD, Search
 from biascal.io.standards import may_be_unseen, unseen_members
 from biascal.io.taxonomy import labels_at
 
@@ -93,7 +93,9 @@ def assign_columns(
     columns = matcher.columns(new, old)
     found = {m: features for m, features in old.items() if m not in columns.values()}
     # A new control's member takes the saved column's features, so the efficiencies compare.
-    found |= {m: old.get(columns[m]) or features for m, features in new.items()}
+    for member, features in new.items():
+        held = {at: why for at, why in features.items() if why == HELD}
+        found[member] = held | (old.get(columns[member]) or features)
     matches = match_table(matcher.search, found, {member: member for member in saved} | columns)
     taken = dict(zip(matches["feature"], matches["taxon"], strict=True))
     names = set(matches["taxon"])

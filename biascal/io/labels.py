@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -117,7 +117,8 @@ def locate_samples(wanted: Iterable[str], among: Sequence[str]) -> dict[str, str
 
 def _before_r(id: str) -> str:
     """R puts X before a leading digit, and a dot for every sign."""
-    return loose(re.sub(r"^X(?=\d)", "", id if id.isalnum() else re.sub(r"\W", ".", id)))
+    id = id[1:] if id[:1] == "X" and id[1:2].isdigit() else id
+    return loose(id if id.isalnum() else re.sub(r"\W", ".", id))
 
 
 def shared_ending(ids: Sequence[str]) -> str:
@@ -144,10 +145,11 @@ def _unpaired(wanted: list[str], among: Sequence[str], found: dict[str, str]) ->
 
 def _unique_pairs(left: list[tuple[str, str]], right: list[tuple[str, str]]) -> dict[str, str]:
     """The ids that share a key with one id of the other side, and with no other."""
-    by_key = defaultdict(list)
+    by_key: dict[str, list[str]] = {key: [] for key, _ in left}
     for key, id in right:
-        by_key[key].append(id)
-    pairs = [(id, other) for key, id in left for other in by_key.get(key, ())[:2]]
+        if key in by_key:
+            by_key[key].append(id)
+    pairs = [(id, other) for key, id in left for other in by_key[key][:2]]
     asked, offered = Counter(id for id, _ in pairs), Counter(other for _, other in pairs)
     return {id: other for id, other in pairs if asked[id] == offered[other] == 1}
 

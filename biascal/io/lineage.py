@@ -8,7 +8,7 @@ from biascal.io.labels import ANONYMOUS_FEATURE, LINEAGE_TEXT, loose
 from biascal.io.ranks import FAMILY, GENUS, ORDER, RANKS, SPECIES, split_ranks
 
 Species = tuple[str, str]  # genus and epithet, in lower case
-_ANONYMOUS, _LINEAGE = re.compile(rf"{ANONYMOUS_FEATURE}|\d+"), re.compile(LINEAGE_TEXT)
+_ANONYMOUS, _LINEAGE = re.compile(rf"{ANONYMOUS_FEATURE}|[\d.]+"), re.compile(LINEAGE_TEXT)
 _NO_NAME = re.compile(
     r"(?i)^(|na|nan|none|other|root|-1|ambiguous.taxa|unmapped|cellular.organisms|cannot be .*)$"
     r"|metagenome|incertae.sedis|_noname$|_none$"

@@ -33,15 +33,17 @@ class Matcher:
     controls: pd.DataFrame
     own: Mapping[str, Sequence[str]]
 
-    @property
-    def _whole_genus(self) -> bool:
-        return self.rank is not None and self.rank <= GENUS
+    def __post_init__(self) -> None:
+        self._whole_genus = self.rank is not None and self.rank <= GENUS
+        self.evidence = Evidence(np.zeros(len(self.labels)), np.zeros(len(self.labels)), {})
 
     def find(self, members: Sequence[str], optional: Collection[str]) -> dict[str, Found]:
         """Each member's features. Two members have the same features or none in common.
 
         The `optional` members may lack features, unless all members do.
         """
+        if not members:
+            return {}
         mapped = {m: self._mapped(m) for m in members if self.name_map.features_of(m)}
         found = {m: {at: SAME_NAME} for m, at in self.search.by_id(members).items()} | mapped
         taken = set().union(*found.values())
@@ -49,7 +51,7 @@ class Matcher:
             calls = self.search.by_taxon(member, self._whole_genus)
             found[member] = {at: calls[at] for at in calls if self._whole_genus or at not in taken}
         taken, given_away = set().union(*found.values()), set().union(*mapped.values())
-        self.evidence: Evidence = weigh_controls(self.search.table, self.controls, taken)
+        self.evidence = weigh_controls(self.search.table, self.controls, taken)
         for member in (m for m in members if m not in mapped):
             held = {at: HELD for at in self._held(member) if at not in taken}
             widened = self._widened(found[member] | held)
@@ -95,8 +97,8 @@ class Matcher:
 
     def _held(self, member: str) -> set[int]:
         """The other names of a member under which these controls, or the saved ones, hold it."""
-        own = set(self.own.get(member, ()))
-        ids = self.search.by_id(own & {*self.search.table.features} if own else ())
+        position = self.search.position
+        ids = {id: position[id] for id in self.own.get(member, ()) if id in position}
         kin = set(self.search.relatives(member) if ids else ())
         # ASV_7 may be another sequence in another run.
         held = {at for id, at in ids.items() if at in kin or not re.fullmatch(r"\D{0,8}\d+", id)}
@@ -187,17 +189,14 @@ class Matcher:
         ids, taxa = self.search.table.features, self.search.taxa
         main = max(features, key=self.evidence.in_controls.__getitem__, default=None)
         labels = {self.labels[at] for at in features}
-        if main is not None and sum(label in labels for label in self.labels) == len(features):
-            label, named = self.labels[main], self.rank is not None and taxa[main].ranks[self.rank]
-            are_genera = not any(taxa[at].species or not parse(ids[at]).deepest for at in features)
-            by_id = parse(ids[main]).deepest == taxa[main].deepest
-            if (named and self.rank != SPECIES) or (
-                are_genera and by_id and parse(members[0]).species
-            ):
-                return label
-            if len(labels) == 1 and (
-                loose(label) == loose(members[0]) or (named and ids[main] in members)
-            ):
+        if main is not None and sum(map(labels.__contains__, self.labels)) == len(features):
+            label, id_names = self.labels[main], parse(ids[main]).deepest == taxa[main].deepest
+            at_rank = self.rank is not None and taxa[main].ranks[self.rank]
+            is_genus = (
+                id_names and taxa[main].deepest and not any(taxa[x].species for x in features)
+            )
+            is_member = loose(label) == loose(members[0]) or (at_rank and ids[main] in members)
+            if (at_rank and self.rank != SPECIES) or is_genus or is_member:
                 return label
         species = {parse(member).deepest for member in members}
         if len(members) > 1 and len(species) == 1 and all(species):
@@ -205,10 +204,8 @@ class Matcher:
         return " + ".join(map(_short_name, members))
 
     def _nearest(self, name: str) -> str:
-        relatives = sorted(
-            self.search.relatives(name), key=lambda at: -self.evidence.in_controls[at]
-        )
-        if relatives:
+        shares = self.evidence.in_controls
+        if relatives := sorted(self.search.relatives(name), key=lambda at: -shares[at]):
             return listing(list(dict.fromkeys(map(self._short, relatives)))[:4])
         return nearest(parse(name).deepest or name, map(self._short, range(len(self.labels))))
 
@@ -266,10 +263,8 @@ def match_notices(matches: pd.DataFrame) -> list[str]:
             "its efficiency to the relatives that share its column, whose own may differ."
         )
     for member, held in matches[matches["evidence"] == HELD].groupby("member", sort=False):
-        names = dict.fromkeys(
-            parse(name).label()
-            for name in held["lineage"].mask(held["lineage"] == "", held["feature"])
-        )
+        calls = held["lineage"].mask(held["lineage"] == "", held["feature"])
+        names = dict.fromkeys(parse(call).deepest or call for call in calls)
         notices.append(f"The controls hold {_short_name(member)!r} as {listing(names, 3)}.")
     for taxon, members in matches.groupby("taxon", sort=False)["member"].unique().items():
         if len(members) > 1:

@@ -10,7 +10,7 @@ from scipy.sparse import csc_array
 
 from biascal.errors import InputError
 from biascal.io.grid import EMPTY, Grid
-from biascal.io.labels import NO_NUMBER
+from biascal.io.labels import NO_NUMBER, means
 from biascal.simplex import Array
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, the thousands mark
@@ -100,8 +100,8 @@ def _plain(words: pa.Array) -> pa.Array:
 
 def _parse(words: pa.Array, style: str) -> Array:
     mark, thousands = _MARKS[style]
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)"
-    number = rf"^[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)? ?%?$"
+    grouped = rf"[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+([{mark}]\d*)?"
+    number = rf"^[+-]?({grouped}|(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?) ?%?$"
     valid = pc.match_substring_regex(words, number)
     digits = words if valid.false_count == 0 else words.filter(valid)
     if pc.any(pc.match_substring_regex(digits, f"[{thousands} '%]")).as_py():
@@ -121,6 +121,8 @@ def _settle(grid: Grid, columns: Sequence[int], readings: dict[str, Array], diff
     values = np.nan_to_num(readings[as_fraction][codes.data])
     if example.endswith("%") or any(map(are_wholes, sums(_holding(codes, values)))):
         return as_fraction
+    if means("(newest|tax|obs|raw|read)?(reads|counts?)", grid.header[column]):
+        return as_thousands
     unmarked = values[~differs[codes.data]].max(initial=0)
     # Among counts, 1.200 beside 560 may have been pasted as text from a European spreadsheet.
     pasted = "." in example and grid.format in ("CSV", "xlsx") and len(columns) > 1

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import pandas as pd
 
@@ -108,6 +109,7 @@ def with_usual_ranks(lineages: Sequence[str]) -> list[str] | None:
     return [ranked.get(lineage, lineage) for lineage in lineages]
 
 
+@lru_cache(maxsize=2**16)
 def _split_prefix(part: str) -> tuple[int | None, str]:
     """A part's rank, which is -1 between two of `RANKS`, and its name."""
     part = re.sub(r"\([\d.]+\)$", "", part.strip("\"' ")).strip('"')  # less its confidence
@@ -121,7 +123,7 @@ def _parts(lineage: str) -> list[tuple[int | None, str]]:
     parts: list[tuple[int | None, str]] = []
     for part in re.split(r"[;|]|,(?=[a-z]:)|[.,] ?(?=(?:[a-z]|D_\d)__)", lineage):
         rank, text = _split_prefix(part)
-        if position := _POSITION.match(part.strip()):
+        if position := rank is None and _POSITION.match(part.strip()):
             parts += [(None, "")] * (int(position[1]) - len(parts))
         is_above = len(parts) == 1 and _ABOVE_PHYLUM.fullmatch(text)
         if rank is not None or not (is_above or _UNRANKED.fullmatch(text)):

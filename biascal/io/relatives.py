@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from biascal.experiment import Features
 from biascal.io.evidence import MOST_LEAKED
 from biascal.io.features import sum_columns
-from biascal.io.labels import ANONYMOUS_FEATURE
+from biascal.io.labels import ANONYMOUS_FEATURE, locate
 from biascal.io.lineage import parse
 from biascal.io.search import SAME_NAME, SAME_SPECIES
 from biascal.simplex import Array
@@ -47,7 +47,7 @@ def find_own_features(
                 held &= is_species
             found = held | found
         elif taxon in saved:
-            continue
+            found = features.ids[at].isin(locate(saved[taxon], list(features.ids[at])).values())
         else:
             found |= features.ids[at].isin(rows["feature"][rows["evidence"] == SAME_SPECIES])
         own[taxon] = list(dict.fromkeys([*own.get(taxon, ()), *features.ids[at[found]]]))

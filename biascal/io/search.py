@@ -23,7 +23,7 @@ class Search:
     def __init__(self, table: FeatureTable) -> None:
         self.table = table
         self.taxa = list(map(parse, table.names))
-        self._position = {id: at for at, id in enumerate(table.features)}
+        self.position = {id: at for at, id in enumerate(table.features)}
         self._species: dict[Species, list[int]] = defaultdict(list)
         self._genera: dict[str, list[int]] = defaultdict(list)
         for at, taxon in enumerate(self.taxa):
@@ -44,7 +44,7 @@ class Search:
 
     def by_id(self, names: Iterable[str]) -> dict[str, int]:
         """The names that are features' ids."""
-        return {name: self._position[id] for name, id in locate(names, self.table.features).items()}
+        return {name: self.position[id] for name, id in locate(names, self.table.features).items()}
 
     def called(self, name: str) -> set[int]:
         """The features with this lineage, or this name at some rank."""

@@ -12,7 +12,7 @@ from biascal.io.features import FeatureTable
 from biascal.io.formats.choice import choose
 from biascal.io.formats.tables import lineages_in
 from biascal.io.grid import Grid
-from biascal.io.labels import ABOUT_FEATURES, means
+from biascal.io.labels import ABOUT_FEATURES, SAMPLE, means
 from biascal.io.lineage import parse
 from biascal.io.numbers import read_numbers
 from biascal.io.ranks import RANKS, prefixed, rank_named
@@ -20,7 +20,7 @@ from biascal.io.ranks import RANKS, prefixed, rank_named
 _NO_SAMPLE_NAME = (
     r"unnamedsample|(relative)?abundance|metaphlan\d?analysis|newestreads|estimatedcounts|taxreads"
 )
-_KRAKEN_ROW = r"[\d.,]+%?\t\d+\t\d+(\t\d+\t\d+)?\t([URDKPCOFGS]\d*|-)\t\d+\t.+"
+_KRAKEN_ROW = r"(\d[^\t]*\t){3}((\d[^\t]*\t){2})?([URDKPCOFGS]\d*|-)\t\d[^\t]*\t.+"
 
 
 def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureTable | None:
@@ -38,7 +38,7 @@ def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureT
         return _bracken(grid, keys, decimal)
     if {"reads", "taxreads", "rank", "taxname"} <= set(keys):
         return _kraken(grid, keys, decimal)
-    if keys[:2] == ["taxid", "abundance"] and not grid.find("sample(id|name)?"):
+    if {"taxid", "abundance"} <= set(keys) and not grid.find(SAMPLE):
         return _emu(grid, keys, decimal)
     if keys[0] == "cladename" and "relativeabundance" in keys:
         table = _by_column(grid, "MetaPhlAn", 0, [keys.index("relativeabundance")], decimal)
@@ -74,7 +74,8 @@ def _kraken(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable:
 
 def _emu(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable:
     has_reads = "estimatedcounts" in keys
-    table = _by_column(grid, "Emu", 0, [keys.index("estimatedcounts") if has_reads else 1], decimal)
+    amounts = keys.index("estimatedcounts" if has_reads else "abundance")
+    table = _by_column(grid, "Emu", keys.index("taxid"), [amounts], decimal)
     values = table.values.rint() if has_reads else table.values
     lineages = lineages_in(grid, range(len(keys)))
     table = replace(table, values=values, lineages=lineages, relative=not has_reads)
@@ -129,7 +130,7 @@ def _bracken(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable |
 
 
 def _motus(grid: Grid, taxonomy: int, decimal: str | None) -> FeatureTable:
-    about = grid.find(ABOUT_FEATURES)
+    about = [*grid.find(ABOUT_FEATURES), *np.flatnonzero(grid.count(grid.numeric, 0) == 0)]
     columns = [at for at in range(taxonomy + 1, len(grid.header)) if at not in about]
     table = _by_column(grid, "mOTUs", 0, columns, decimal)
     return replace(table, lineages=grid.column(taxonomy)) if taxonomy else table

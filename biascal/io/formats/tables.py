@@ -236,11 +236,8 @@ def _headed_as_shares(headers: list[str], clues: Clues) -> bool:
 
 def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
     """The column that names the rows: usually the first. None if only their ranks name them."""
-    named, taxids, ranks = (
-        _naming(grid, numeric, labels.ID),
-        grid.find(labels.TAXID),
-        grid.find(RANK_HEADER),
-    )
+    named, taxids = _naming(grid, numeric, labels.ID), grid.find(labels.TAXID)
+    ranks = grid.find(RANK_HEADER)
     candidates = sorted({0, *named, *np.flatnonzero(~numeric).tolist()})
     row_numbers, several_ranks = first_column(grid) == 1, len({*ranks} & {*candidates}) > 1
 
@@ -260,8 +257,11 @@ def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
         )
 
     candidates = [at for at in candidates if not (several_ranks and at in ranks)]
-    unfit = (numeric[at] and at not in (*named, *taxids) and grid.header[at] for at in candidates)
-    return None if several_ranks and all(unfit) else max(candidates, key=merit)
+    fit = (
+        at in (*named, *taxids) or not grid.header[at] or (not numeric[at] and merit(at)[1])
+        for at in candidates
+    )
+    return max(candidates, key=merit) if any(fit) or not several_ranks else None
 
 
 def _without_unused(grid: Grid, columns: list[int]) -> list[int]:

@@ -40,15 +40,15 @@ def read_text(data: bytes, name: str) -> Grid:
 
     if len(data) > _LONGEST_HEADER and not re.search(b"[\r\n]", data[:_LONGEST_HEADER]):
         raise InputError(f"{name}: its first line is past the limit of 64 MiB. Check the file.")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if text is None or "\0" in text:
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    if (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError(f"{name}: is not a table in a known format. Export it as CSV or BIOM.")
     for start, what in _NOT_READ.items():
         if re.search(rf'(?m)^"?(?:{start})', text[:5000]):
             raise InputError(f"{name}: is {what}.")
     zero = "0.0" if re.search(r"[\t;,]0\.0[\t;,]", text[-9999:]) else "0"
-    stream = TextIOWrapper(BytesIO(text.encode()), encoding="utf-8", newline="")
-    del text
+    stream = TextIOWrapper(BytesIO(decoded.markup), decoded.original_encoding, newline="")
+    del text, decoded
     csv.field_size_limit(MAX_BYTES)  # mOTUs lists every input file in one comment
     with parsing(name, "a text table"):
         separator = _separator(list(islice(stream, 60)), name)
