@@ -10,6 +10,17 @@ from biascal.options import declared, only
 _ABSENT = object()
 
 
+def add_counts(parser: argparse.ArgumentParser, nargs: str = "*") -> None:
+    """Add the table of counts, which may be several files."""
+    words = "a table in any supported format, or a folder or list of files of single samples"
+    parser.add_argument("counts", nargs=nargs, action=_Files, metavar="COUNTS", help=words)
+
+
+class _Files(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        namespace.counts = values[0] if len(values) == 1 else values or None
+
+
 def add_options(parser: argparse.ArgumentParser, options: Any, group: Any = "options") -> None:
     """Add a flag for each option of a `TypedDict` that the parser does not have yet."""
     group = parser.add_argument_group(group) if isinstance(group, str) else group

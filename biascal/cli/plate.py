@@ -3,14 +3,14 @@
 import argparse
 from typing import Any
 
-from biascal.cli.common import add_options, add_output, flags_given
+from biascal.cli.common import add_counts, add_options, add_output, flags_given
 from biascal.errors import InputError
 from biascal.options import Reading, Running
 
 
 def add_plate(parser: argparse.ArgumentParser, options: Any) -> None:
     """Add COUNTS, --example, and a flag for each of `options`, which extend `PlateOptions`."""
-    parser.add_argument("counts", nargs="?", metavar="COUNTS", help="in any supported format")
+    add_counts(parser)
     parser.add_argument("--example", action="store_true", help="run on a bundled simulated plate")
     add_output(parser)
     own = parser.add_argument_group("controls, samples and results")

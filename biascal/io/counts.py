@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +19,7 @@ from biascal.io.grid import Grid
 from biascal.io.labels import shared_ending
 from biascal.io.one_rank import one_rank
 from biascal.io.orientation import BY_LOOKS, ORIENTATIONS, samples_in_rows
-from biascal.io.source import Source, files_of
+from biascal.io.source import NoRowsError, Source, files_of, sample_of
 
 
 def read_counts(
@@ -31,10 +32,15 @@ def read_counts(
     if (files := files_of(source)) is None:
         return with_kind(_read_one(source, clues, table, rank), excluded)
     name = str(source) if isinstance(source, str | os.PathLike) else "the counts files"
-    if not files:
-        raise InputError(f"{name}: holds no files. Check the path.")
-    tables = [_read_one(file, clues, table, rank) for file in files]
-    return with_kind(_merged(name, tables).checked(), excluded)
+    tables, empty = [], []
+    for file in files:
+        try:
+            tables.append(_read_one(file, clues, table, rank))
+        except NoRowsError:
+            empty.append(file)
+    if not tables:
+        raise InputError(f"{name}: holds no tables. Check the path.")
+    return with_kind(_merged(name, tables, empty).checked(), excluded)
 
 
 def _read_one(source: Source, clues: Clues, label: str | None, rank: int | None) -> FeatureTable:
@@ -75,7 +81,7 @@ def _from_grid(grid: Grid, clues: Clues) -> FeatureTable:
     return table
 
 
-def _merged(name: str, tables: list[FeatureTable]) -> FeatureTable:
+def _merged(name: str, tables: list[FeatureTable], empty: list[Path]) -> FeatureTable:
     """One table of several files' samples; a feature that a file omits has no reads there."""
     if len(kinds := {(table.format, table.relative): table.name for table in tables}) > 1:
         raise InputError(
@@ -84,17 +90,18 @@ def _merged(name: str, tables: list[FeatureTable]) -> FeatureTable:
         )
     samples = [id for table in tables for id in table.samples]
     if len(samples) == len(tables) > 1:
-        samples = samples if len(set(samples)) > 1 else [Path(t.name).stem for t in tables]
+        samples = samples if len(set(samples)) > 1 else [sample_of(table.name) for table in tables]
+        samples += map(sample_of, empty)
         ending = re.search(r"\.[A-Za-z].*|$", shared_ending(samples))
         samples = [id.removesuffix(ending[0] if ending else "") for id in samples]
     features = [id for table in tables for id in table.features]
-    has_lineages = any(table.lineages for table in tables)
-    lineages = [lineage for table in tables for lineage in table.names] if has_lineages else None
+    values = block_diag([table.values for table in tables], "csr")
+    values.resize(len(samples), len(features))
+    merged = replace(tables[0], name=name, values=values, samples=samples, features=features)
+    if any(table.lineages for table in tables):
+        merged = replace(merged, lineages=[lineage for table in tables for lineage in table.names])
     sheets = [table.sheet for table in tables if table.sheet is not None]
-    sheet = pd.concat(sheets).fillna("").set_axis(samples) if len(sheets) == len(tables) else None
-    values, first = block_diag([table.values for table in tables]), tables[0]
-    merged = FeatureTable(
-        name, first.format, values, samples, features, lineages, sheet, first.relative
-    )
-    notices = {n.replace(table.name, name): 0 for table in tables for n in table.notices}
-    return merged.sum_by(features).noting(*notices)
+    sheet = pd.concat(sheets).fillna("") if sum(map(len, sheets)) == len(samples) else None
+    notices = [text.replace(table.name, name) for table in tables for text in table.notices]
+    notices += [f"These files hold no reads: {listing(x.name for x in empty)}."] * bool(empty)
+    return replace(merged, sheet=sheet, notices=tuple(dict.fromkeys(notices))).sum_by(features)

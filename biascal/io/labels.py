@@ -26,7 +26,7 @@ AMOUNT = (
 )
 TOTAL = (
     r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?"
-    r"|summe|gesamt|totaa?le?|somme|suma|all(samples)?|overall"
+    r"|summe|gesamt|totaa?le?|somme|suma"
 )
 ABOUT_FEATURES = (
     rf"{TAXID}|(id|rank)lineage|confidence|consensus|(seq|sequence)?length|size|identity"

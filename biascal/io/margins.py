@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from biascal.errors import InputError
 from biascal.io.grid import EMPTY, Grid, GridBuilder
 from biascal.io.labels import ID, TOTAL, means
+from biascal.io.source import NoRowsError
 
 _PREAMBLE = np.s_[:200, :500]  # where the header is looked for
 
@@ -28,7 +28,7 @@ def grid_from_rows(
     fence = grid.words_like("```.*")[grid.column_codes(0)]
     grid = grid.keep_rows((grid.count(grid.filled, 1) > 0) & ~fence)
     if not len(grid.lines):
-        raise InputError(f"{name}: is empty. Export the table again.")
+        raise NoRowsError(f"{name}: is empty. Export the table again.")
     at = _header_row(grid)
     header, body = grid.text(grid.row_codes(at)), grid.keep_rows(grid.lines > grid.lines[at])
     first, last = body.column_codes(0), body.column_codes(len(header) - 1)
@@ -92,7 +92,7 @@ def _tidy(grid: Grid) -> Grid:
         if (rest := _without_margins(grid.keep_rows(~comment))) is not grid:
             grid = _without_empty_columns(rest)
     if 0 in grid.codes.shape:
-        raise InputError(f"{grid.name}: has no rows below its header. Export the table again.")
+        raise NoRowsError(f"{grid.name}: has no rows below its header. Export the table again.")
     return grid
 
 

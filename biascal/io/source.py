@@ -26,6 +26,10 @@ _UNPACKERS: dict[bytes, Callable[..., Any]] = {
 }
 
 
+class NoRowsError(InputError):
+    """A table with no data, which is what profilers write for a library with no reads."""
+
+
 def check_bytes(size: int, name: str) -> None:
     """Refuse a file that unpacks to more than `MAX_BYTES`."""
     if size > MAX_BYTES:
@@ -91,6 +95,11 @@ def read_stream(stream: IO[bytes], name: str) -> bytes:
             check_cells(marks.max(), name)
     stream.seek(0)
     return stream.read(size)
+
+
+def sample_of(path: str | Path) -> str:
+    """The id of the one sample in a file: its name, less the extension."""
+    return Path(str(path).removesuffix(".gz")).stem.removesuffix("_rel-abundance")
 
 
 def files_of(source: Source) -> list[Path] | None:

@@ -174,6 +174,12 @@ def test_kraken_reports_count_each_read_once(saved, tmp_path, minimizers):
         saved(text, f"{sample}.kraken2.report.txt")
     assert load_experiment(tmp_path).counts.loc["gut", "Bacillus subtilis"] == 500
     assert load_experiment(tmp_path, rank="genus").counts.loc["mock"].to_dict() == BY_GENUS
+    saved("", "blank.kraken2.report.txt")
+    assert biascal.inspect(tmp_path).sample_totals.to_dict() == {
+        "gut": 1e3,
+        "mock": 1e3,
+        "blank": 0,
+    }
     saved((CASES / "bracken_folder/M1.bracken").read_bytes(), "gut.bracken")
     with pytest.raises(InputError, match="mixes kinds of file"):
         load_experiment(tmp_path)

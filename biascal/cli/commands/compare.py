@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from biascal.cli.common import add_options, add_output, announce, flags_given
+from biascal.cli.common import add_counts, add_options, add_output, announce, flags_given
 from biascal.errors import InputError
 from biascal.options import Reading, Running
 from biascal.protocols.options import CompareArguments
@@ -13,9 +13,8 @@ def add_parser(choices: Any) -> None:
     """Declare the command."""
     summary = "estimate, test and remove the bias between protocols or labs, from shared specimens"
     parser = choices.add_parser("compare", help=summary, description=summary)
-    add = parser.add_argument
-    add("counts", nargs="?", metavar="COUNTS", help="the table, in any supported format")
-    add("--example", action="store_true", help="run on the bundled simulated study")
+    add_counts(parser)
+    parser.add_argument("--example", action="store_true", help="run on the bundled simulated study")
     add_options(parser, Reading, "reading the counts")
     add_options(parser, Running, "running")
     add_options(parser, CompareArguments, "the model and its inference")

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from biascal.cli.common import add_options, flags_given
+from biascal.cli.common import add_counts, add_options, flags_given
 from biascal.errors import listing
 from biascal.options import Reading
 
@@ -13,7 +13,7 @@ def add_parser(choices: Any) -> None:
     """Declare the command."""
     summary = "say how a table of counts is read"
     parser = choices.add_parser("inspect", help=summary, description=summary)
-    parser.add_argument("file", metavar="FILE", help="the table, in any supported format")
+    add_counts(parser, "+")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--samples", metavar="FILE", help="sample sheet to check against it")
     add_options(parser, Reading, "reading the counts")
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     from biascal.io.inspect import inspect
     from biascal.io.labels import abridged
 
-    found = inspect(args.file, samples=args.samples, **flags_given(args, Reading))
+    found = inspect(args.counts, samples=args.samples, **flags_given(args, Reading))
     if args.json:
         keys = ("format", "samples", "taxa", "total", "kind", "notices")
         print(json.dumps({key: getattr(found, key) for key in keys}))

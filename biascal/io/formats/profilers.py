@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from biascal.io.labels import ABOUT_FEATURES, SAMPLE, means
 from biascal.io.lineage import parse
 from biascal.io.numbers import read_numbers
 from biascal.io.ranks import RANKS, prefixed, rank_named
+from biascal.io.source import sample_of
 
 _NO_SAMPLE_NAME = (
     r"unnamedsample|(relative)?abundance|metaphlan\d?analysis|newestreads|estimatedcounts|taxreads"
@@ -91,7 +91,7 @@ def _by_column(
 ) -> FeatureTable:
     """Features in rows and samples in `columns`. A sample with no name takes the file's."""
     values, _ = read_numbers(grid, list(columns), decimal)
-    stem = Path(grid.name.removesuffix(".gz")).stem.removesuffix("_rel-abundance")
+    stem = sample_of(grid.name)
     samples = [
         stem if means(_NO_SAMPLE_NAME, grid.header[at]) else grid.header[at] for at in columns
     ]

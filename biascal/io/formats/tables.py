@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from biascal.errors import InputError, listing
 from biascal.io import labels
@@ -15,7 +15,7 @@ from biascal.io.grid import EMPTY, Grid
 from biascal.io.labels import loose, means
 from biascal.io.numbers import are_wholes, read_numbers, sums
 from biascal.io.orientation import ORIENTATIONS, Known, names_a_taxon, samples_in_rows
-from biascal.io.ranks import LETTERS, RANK_HEADER, SPECIES, lineages_from_columns, rank_named
+from biascal.io.ranks import LETTERS, RANK_HEADER, RANKS, SPECIES, lineages_from_columns, rank_named
 from biascal.simplex import Array
 
 _NAME = "(taxon|tax|scientific)?name"
@@ -180,12 +180,10 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
             f"{labels.abridged(grid.header[id_column])!r}, so the rows have no ids. "
             "Put the sample ids in the first column."
         )
-    others = np.array(
-        [at for at in range(first_column(grid), len(numeric)) if at != id_column], int
-    )
-    text = others[~numeric[others]].tolist()
+    others = [at for at in range(first_column(grid), len(numeric)) if at != id_column]
+    text = [at for at in others if not numeric[at]]
     ids = (lineages_in(grid, text) or []) if id_column is None else grid.ids(id_column)
-    amounts = _amount_columns(grid, others[numeric[others]].tolist(), clues)
+    amounts = _amount_columns(grid, [at for at in others if numeric[at]], clues)
     # Until the orientation is known, columns that could describe either side stay out.
     either = grid.find(labels.ABOUT_EITHER)
     doubtful = {at for at in either if loose(grid.header[at]) not in clues.known}
@@ -197,23 +195,18 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
     if clues.orientation:
         evidence = np.inf if clues.orientation == ORIENTATIONS[0] else -np.inf
 
-    about = doubtful & set(
-        grid.find(labels.ABOUT_SAMPLES if evidence >= 0 else labels.ABOUT_FEATURES)
-    )
+    about = doubtful & {*grid.find(labels.ABOUT_FEATURES if evidence < 0 else labels.ABOUT_SAMPLES)}
     if about >= set(amounts) and not clues.optional:
         raise InputError(
             f"{grid.name}: its only numbers are {listing(grid.header[at] for at in amounts)}, so "
             "it looks like a taxonomy or a sample sheet. Give the table of counts."
         )
     amounts = [at for at in amounts if at not in about] or amounts
-    if not clues.optional and np.isnan(values.data).any():
-        # Emu and pivot tables leave zeros empty, which shows where the rest is complete.
-        is_emu = grid.header[0] in ("species", "genus") and "superkingdom" in grid.header
-        if is_emu or are_wholes(sums(values)[int(evidence < 0)]):
-            values.data = np.nan_to_num(values.data)
+    if not clues.optional and _empty_means_zero(grid, sure, values, evidence < 0):
+        values.data = np.nan_to_num(values.data)
     if amounts != sure or np.isnan(values.data).any():
         values, percent = read_numbers(grid, amounts, clues.decimal, optional=clues.optional)
-    headers, rest = [grid.header[at] for at in amounts], np.setdiff1d(others, amounts).tolist()
+    headers, rest = [grid.header[at] for at in amounts], sorted(set(others) - set(amounts))
     if evidence >= 0:
         sheet = grid.frame(rest).set_axis(ids) if rest else None
         table = FeatureTable(grid.name, grid.format, values, ids, headers, sheet=sheet)
@@ -226,6 +219,16 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
             f"and were not read as amounts: {listing(grid.header[at] for at in rest)}."
         )
     return replace(table, relative=percent or _headed_as_shares(headers, clues)), abs(evidence)
+
+
+def _empty_means_zero(grid: Grid, columns: list[int], values: csc_array, by_column: bool) -> bool:
+    """In Emu's tables it does, and wherever the other cells of every sample make an exact whole."""
+    if not (missing := np.isnan(values.data).sum()):
+        return False
+    totals = sums(values)[by_column]
+    is_emu = grid.header[0] in RANKS and "superkingdom" in grid.header
+    only_empty = missing == grid.count(~grid.filled, 0)[columns].sum()
+    return bool(is_emu and only_empty) or (are_wholes(totals) and np.ptp(totals) < totals[0] / 1e4)
 
 
 def _headed_as_shares(headers: list[str], clues: Clues) -> bool:
@@ -277,7 +280,8 @@ def _without_unused(grid: Grid, columns: list[int]) -> list[int]:
 def _amount_columns(grid: Grid, numeric: list[int], clues: Clues) -> list[int]:
     """The numeric columns, less totals and what is evidently metadata."""
     in_sheet = {key for key in map(loose, clues.sheet_columns) if key and key not in clues.known}
-    totals = {at for at in grid.find(labels.TOTAL) if loose(grid.header[at]) not in clues.known}
+    totals = set(grid.find(f"{labels.TOTAL}|all(samples)?|overall"))
+    totals = {at for at in totals if clues.known.get(loose(grid.header[at]), 0) <= 0}
     columns = _without_unused(grid, [at for at in numeric if at not in totals] or numeric)
     if in_sheet and len(own := [x for x in columns if loose(grid.header[x]) not in in_sheet]) > 1:
         columns = own

@@ -10,7 +10,7 @@ from itertools import islice
 from biascal.errors import InputError
 from biascal.io.grid import ZEROS, Grid
 from biascal.io.margins import grid_from_rows
-from biascal.io.source import MAX_BYTES, parsing
+from biascal.io.source import MAX_BYTES, NoRowsError, parsing
 
 _FORMATS = {"\t": "TSV", ";": "CSV (semicolons)", ",": "CSV", " ": "space-separated text"}
 _LONGEST_HEADER = 2**26
@@ -40,7 +40,7 @@ def read_text(data: bytes, name: str) -> Grid:
 
     if len(data) > _LONGEST_HEADER and not re.search(b"[\r\n]", data[:_LONGEST_HEADER]):
         raise InputError(f"{name}: its first line is past the limit of 64 MiB. Check the file.")
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    decoded = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"])
     if (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError(f"{name}: is not a table in a known format. Export it as CSV or BIOM.")
     for start, what in _NOT_READ.items():
@@ -64,7 +64,7 @@ def _separator(lines: list[str], name: str) -> str:
     """
     lines = [line for line in lines if line.strip() and not line.startswith("# ")]
     if not lines:
-        raise InputError(f"{name}: is empty. Export the table again.")
+        raise NoRowsError(f"{name}: is empty. Export the table again.")
     if re.match(r"[>@<]|version https://git-lfs", lines[0]) and not re.search("[\t;,]", lines[0]):
         raise InputError(f"{name}: starts with {lines[0][:30]!r}, so is no table. Check the path.")
     if sum("\t" in line.strip() for line in lines) > len(lines) / 2:
