@@ -15,10 +15,10 @@ from biascal.protocols.estimates import Estimates
 from biascal.protocols.harmonised import bridge
 from biascal.protocols.options import CompareOptions
 from biascal.protocols.reading import Prepared, prepare
+from biascal.protocols.references import References
 from biascal.regression.describe import ordination, variance_shares, without_fitted_bias
 from biascal.regression.estimators import ESTIMATORS, Estimator, cross_validate
 from biascal.regression.formula import name, parse
-from biascal.regression.harmonise import plan_route
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.least_squares import distorted
 from biascal.regression.multinomial import goodness_of_fit
@@ -69,7 +69,7 @@ def compare(
     _check_model(model, prepared, options["pseudocount"])
     scheme = _choose_intervals(model, prepared, options["intervals"])
     plans = [plan_test(design, term, units, unit) for term in options["test"]]
-    route = plan_route(design, columns, prepared.mixture) if columns else None
+    references = References.of(prepared, columns) if columns else None
 
     names, contrasts = design.coefficients
     absent_rows = options["all_rows"] or len(names) * len(experiment.taxa) <= MOST_ROWS
@@ -81,7 +81,7 @@ def compare(
         estimates = Estimates(prepared, fits, options["level"], options["draws"], seed)
         coefficients = estimates.table(names, contrasts, absent_rows)
         tests, taxon_tests = _run_tests(plans, prepared, options["permutations"], seed)
-        harmonised = bridge(prepared, route, columns, options["level"], seed) if route else None
+        harmonised = bridge(prepared, references, options["level"], seed) if references else None
         shares = variance_shares(design, data)
         points = ordination(
             closed(data.counts), without_fitted_bias(solution), design.layout.specimen
@@ -163,6 +163,11 @@ def _effects(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _notices(tests: pd.DataFrame, record: dict[str, Any], absent_rows: bool) -> list[str]:
     notices = []
+    if record["envelope"] and record["model"] == "least-squares":
+        notices.append(
+            "Some counts are low, and least squares takes those and unequal depth for bias. Its "
+            "intervals allow for that, but its estimates do not: prefer the default --model."
+        )
     if not absent_rows:
         notices.append(
             "The coefficients leave out each specimen's absent taxa, which would pass "

@@ -1,28 +1,20 @@
 """`compare --harmonise`: every sample on one scale, checked on specimens that were held out."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from biascal.errors import listing
 from biascal.io.counts_out import FeatureCounts, feature_counts
-from biascal.io.lineage import parse
-from biascal.io.ranks import RANKS
 from biascal.parallel import run_tasks
 from biascal.protocols.reading import Prepared, Table
-from biascal.regression.bridging import LogRatios
+from biascal.protocols.references import HELD_OUT, References
 from biascal.regression.estimators import FOLDS
-from biascal.regression.harmonise import Route, covered_shares, fit_bridges, harmonise, log_ratios
-from biascal.regression.solution import closed
-from biascal.simplex import Array, l1_distance
+from biascal.regression.harmonise import covered_shares, harmonise
+from biascal.simplex import Array
 
-RELATIVES = "genus", "family", "phylum"
-_HELD_OUT = ["specimen", "level", "versus", "l1_before", "l1_after", "log_before", "log_after"]
-_HELD_OUT += ["contained", "width"]
 _WELL_COVERED = 0.5
 
 
@@ -113,14 +105,10 @@ class Harmonised:
         ]
 
 
-def bridge(
-    prepared: Prepared, route: Route, columns: Sequence[str], level: float, seed: int
-) -> Harmonised:
-    """Fit the bridges of `route`, apply them to every sample, and check them."""
+def bridge(prepared: Prepared, references: References, level: float, seed: int) -> Harmonised:
+    """Fit the bridges, apply them to every sample, and check them."""
+    route, bridges, specimens = references.route, references.bridges(), references.specimens
     design, experiment = route.design, prepared.experiment
-    ratios = [log_ratios(design, prepared.data, weights) for weights in route.weights]
-    clades = clade_codes([experiment.lineages[at] for at in prepared.taxon_order])
-    bridges = fit_bridges(ratios, clades)
     shares, lower, upper = map(
         prepared.table, harmonise(prepared.reads, route.needs, bridges, level)
     )
@@ -129,20 +117,19 @@ def bridge(
     intervals |= {"estimate": cells.data, "lower": lower.cells.data, "upper": upper.cells.data}
     coverage = covered_shares(prepared.reads, route, bridges)
 
-    references = np.unique(np.concatenate([[], *(own.reference for own in ratios)]))
-    rng, rows = np.random.default_rng(seed), []
-    if len(references) > 1:
-        folds = np.array_split(rng.permutation(references), min(FOLDS, len(references)))
-        work = partial(_held_out, prepared.reads, route, ratios, clades, columns, level)
-        rows = [row for fold in run_tasks(work, folds, rng, "Held-out specimens") for row in fold]
-    held_out = pd.DataFrame(rows, columns=_HELD_OUT).sort_values(_HELD_OUT[:2], ignore_index=True)
+    held_out, rng = pd.DataFrame(columns=HELD_OUT), np.random.default_rng(seed)
+    if len(specimens) > 1:
+        folds = np.array_split(rng.permutation(specimens), min(FOLDS, len(specimens)))
+        parts = run_tasks(partial(_held_out, references, level), folds, rng, "Held-out specimens")
+        held_out = pd.concat([part for part in parts if len(part)] or [held_out])
+    held_out = held_out.sort_values(HELD_OUT[:2], ignore_index=True)
 
     fixed = {column for term in design.formula.bias for column in term}
     scale = [
         f"{column} {design.sheet[column].cat.categories[0]}"
         if column in fixed and not design.is_slope(column)
         else f"the average {column}"
-        for column in columns
+        for column in references.columns
     ]
     whole = experiment.kind == "counts"
     return Harmonised(
@@ -153,70 +140,15 @@ def bridge(
         pd.DataFrame(intervals),
         level,
         pd.DataFrame(coverage, design.sheet.index, ["adjusted", "by_relatives"]).loc[shares.ids],
-        len(references),
+        len(specimens),
         design.sheet.index[~route.linked],
         held_out,
         _verdicts(held_out),
     )
 
 
-def clade_codes(lineages: Sequence[str]) -> Array:
-    """Ranks by taxa: a code for each taxon, then for its clade at each rank in `RELATIVES`.
-
-    A taxon with no name at a rank is alone there.
-
-    >>> clade_codes(["Blautia obeum", "Dorea longicatena", "Blautia_wexlerae", "ASV7"])[1]
-    array([0, 1, 0, 2])
-    """
-    parsed = [parse(lineage).ranks for lineage in lineages]
-    names = [[own[RANKS.index(rank)] or at for at, own in enumerate(parsed)] for rank in RELATIVES]
-    codes = [pd.factorize(np.array(row, dtype=object))[0] for row in names]
-    return np.array([np.arange(len(parsed)), *codes])
-
-
-def _held_out(
-    reads: Any,
-    route: Route,
-    ratios: list[LogRatios],
-    clades: Array,
-    columns: Sequence[str],
-    level: float,
-    specimens: Array,
-    _: np.random.Generator,
-) -> list[list[Any]]:
-    """Set each level's mean composition against that of the specimen's first level.
-
-    The distances are L1, and the standard deviation of the log ratios of the taxa that both saw.
-    """
-    design = route.design
-    bridges = fit_bridges([own[~np.isin(own.reference, specimens)] for own in ratios], clades)
-    usable = route.linked & ~route.needs[:, [bridge is None for bridge in bridges]].any(axis=1)
-    rows = np.flatnonzero(usable & np.isin(design.layout.specimen, specimens))
-    tables = closed(reads[rows]), *harmonise(reads[rows], route.needs[rows], bridges, level)
-    labelled = [c for c in columns if not design.is_slope(c)] or columns
-    levels, specimen = design.groups(labelled)[rows], design.layout.specimen[rows]
-    level_name, specimen_name = (
-        [":".join(row) for row in design.sheet[[c for c in of if c]].to_numpy(str)[rows]]
-        for of in (labelled, design.formula.specimen)
-    )
-    found = []
-    for one in np.unique(specimen):
-        own = np.flatnonzero(specimen == one)
-        taxa = np.unique(tables[0][own].indices)
-        before, after, lower, upper = (table[own][:, taxa].toarray() for table in tables)
-        first, *others = (levels[own] == code for code in np.unique(levels[own]))
-        for other in others:
-            pairs = [(x[other].mean(axis=0), x[first].mean(axis=0)) for x in (before, after)]
-            both = (pairs[0][0] > 0) & (pairs[0][1] > 0)
-            spreads = [np.log(a[both] / b[both]).std() if both.any() else np.nan for a, b in pairs]
-            scores, seen, target = [np.nan] * 2, before[other] > 0, before[first][0]
-            if not route.needs[rows[own[first][0]]].any():  # a library on the reference's scale
-                inside = (lower[other] <= target) & (target <= upper[other])
-                scores = [inside[seen].mean(), (upper - lower)[other][seen].mean()]
-            at, versus = own[other][0], own[first][0]
-            names = specimen_name[at], level_name[at], level_name[versus]
-            found.append([*names, *(float(l1_distance(*p)) for p in pairs), *spreads, *scores])
-    return found
+def _held_out(references: References, level: float, specimens: Array, _: object) -> pd.DataFrame:
+    return references.held_out(specimens, level)
 
 
 def _verdicts(held_out: pd.DataFrame) -> pd.DataFrame:

@@ -26,7 +26,7 @@ from biascal.simplex import Array
 TAXON_SPREAD = np.log(0.4), 1.0  # log s.d. of a taxon's effect and quirk together
 CLADE_SPREAD = np.log(0.2), 1.0  # the same at each higher rank
 TAXON_CARRIED = -0.7, 2.0  # log odds of effect to quirk, in a taxon's variance
-CLADE_CARRIED = 0.5, 2.0  # the same in a clade's
+CLADE_CARRIED = 0.25, 2.0  # the same in a clade's
 BOTTLENECK = np.log(1e-4), 2.0  # log of 1 / the molecules that a library samples
 REPLICATE_VARIANCE = 0.1  # libraries of one protocol differ by this much
 IMPLAUSIBLE_VARIANCE = 3.0  # libraries that differ by much more are hardly of one specimen
@@ -88,6 +88,7 @@ def fit_bridge(ratios: LogRatios, clades: Array) -> Bridge:
     taxa = np.unique(ratios.taxon)
     clades = clades[[r == 0 or len(set(row[taxa])) < len(taxa) for r, row in enumerate(clades)]]
     ratios = replace(ratios, reference=pd.factorize(ratios.reference, sort=True)[0])
+    counting = ratios.error
     ratios = replace(ratios, error=ratios.error + _beyond_bias(ratios))
     variances = posterior_variances(most_informative(ratios), clades)
     effect, level = posterior_effects(ratios, clades, variances)
@@ -103,6 +104,7 @@ def fit_bridge(ratios: LogRatios, clades: Array) -> Bridge:
     information = np.bincount(ratios.taxon, 1 / _noise(ratios, variances), count)
     held = np.bincount(ratios.taxon, minlength=count)
     variance = 1 / (1 / variances.effect.sum() + information) + variances.quirk.sum()
+    variance += np.log1p(np.bincount(ratios.taxon, ratios.error - counting, count) / (held + 1))
     borrowed = np.any([np.isin(row, row[taxa]) for row in clades], axis=0)
     return Bridge(effect, variance, held > 0, borrowed, variances)
 
@@ -217,7 +219,6 @@ def _beyond_bias(ratios: LogRatios) -> Array:
 
     That is contamination or a failure to detect, and dividing by it would magnify stray reads.
     """
-    excess = 2 * np.maximum(abs(ratios.value) - LARGEST_LOG_RATIO, 0)
-    return (
-        np.bincount(ratios.taxon, excess**2)[ratios.taxon] / np.bincount(ratios.taxon)[ratios.taxon]
-    )
+    centre = pd.Series(ratios.value).groupby(ratios.reference).transform("median").to_numpy()
+    excess = 2 * np.maximum(abs(ratios.value - centre) - LARGEST_LOG_RATIO, 0)
+    return (np.bincount(ratios.taxon, excess**2) / np.bincount(ratios.taxon).clip(1))[ratios.taxon]

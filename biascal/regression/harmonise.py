@@ -10,13 +10,13 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit, stdtrit
 
 from biascal.errors import InputError
-from biascal.regression.bridging import Bridge, LogRatios, fit_bridge
+from biascal.regression.bridging import Bridge, LogRatios
 from biascal.regression.design import Design
 from biascal.regression.solution import Data, without
 from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
 
-TAIL_DF = 8  # of the Student's distribution of a specimen's quirk, for intervals
+TAIL_DF = 5  # of the Student's distribution of a specimen's quirk, for intervals
 _READS_TO_COMPARE = 2  # expected in a library of the reference specimen's harmonic mean depth
 _ZERO = 1e-7
 
@@ -132,11 +132,6 @@ def log_ratios(design: Design, data: Data, weights: Array) -> LogRatios:
     return ratios[complete & (share * harmonic_depth >= _READS_TO_COMPARE)]
 
 
-def fit_bridges(ratios: Sequence[LogRatios], clades: Array) -> list[Bridge | None]:
-    """A bridge for each difference, or None where no reference measures it."""
-    return [fit_bridge(own, clades) if len(own.value) else None for own in ratios]
-
-
 def harmonise(
     counts: csr_array, needs: Array, bridges: Sequence[Bridge | None], level: float
 ) -> Shares:
@@ -152,15 +147,17 @@ def harmonise(
     parts = counts.data * np.exp(-bias)
     share, depth = parts / np.bincount(row, parts)[row], counts.sum(axis=1)[row]
 
-    variance = 1 / counts.data + 1 / (share * depth)
+    variance, step = np.zeros(len(row)), 1 / depth  # the share of one read or molecule
     for need, bridge in used:
-        variance += need**2 * (bridge.variance[taxon] + 2 * bridge.variances.bottleneck / share)
+        variance += need**2 * bridge.variance[taxon]
+        step += need**2 * bridge.variances.bottleneck
+    variance += np.log1p(2 * step / np.minimum(share, counts.data / depth))
     others = np.maximum(np.bincount(row, share**2 * variance)[row] - share**2 * variance, 0)
     margin = stdtrit(TAIL_DF, (1 + level) / 2) * np.sqrt(
         variance + others * reciprocal(1 - share) ** 2
     )
     lower, upper = (expit(logit(share) + side * margin) for side in (-1, 1))
-    lower[lower * depth < 1] = 0
+    lower[lower < step] = 0
     tables = (csr_array((x, taxon, counts.indptr), counts.shape) for x in (share, lower, upper))
     return Shares(*tables)
 

@@ -1,0 +1,162 @@
+"""How much a few reference specimens help, on real and simulated studies."""
+
+from collections.abc import Sequence
+from itertools import combinations, repeat
+from math import comb
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import pdist, squareform
+
+from biascal.io import costea
+from biascal.io.load import Source, load_experiment, read_sheet
+from biascal.io.public import public_file
+from biascal.options import Reading, only, resolve
+from biascal.protocols.options import CompareOptions
+from biascal.protocols.reading import prepare
+from biascal.protocols.references import References
+from biascal.regression.bridging import Bridge, Variances
+from biascal.regression.formula import Formula
+from biascal.regression.harmonise import harmonise
+from biascal.simplex import Array, closure
+
+
+class PlainRatios(References):
+    """The obvious alternative: divide each taxon by its mean ratio in the references."""
+
+    def bridges(self, hidden: Array | Sequence[int] = ()) -> list[Bridge | None]:
+        found: list[Bridge | None] = []
+        for ratios, taxa in zip(self.ratios, repeat(self.clades[0])):
+            own = pd.DataFrame(vars(ratios[~np.isin(ratios.reference, hidden)]))
+            centred = own["value"] - own.groupby("reference")["value"].transform("median")
+            effect = centred.groupby(own["taxon"]).mean().reindex(taxa, fill_value=0.0).to_numpy()
+            nothing = Variances(np.zeros(1), np.zeros(1), 0.0)
+            found.append(Bridge(effect, 0 * effect, effect != 0, effect != 0, nothing))
+        return found
+
+
+def load_references(
+    counts: Source,
+    samples: Source,
+    specimen: str = "Specimen",
+    protocol: str = "Protocol",
+    **keywords: Any,
+) -> References:
+    """The references of `compare --harmonise`, given the sheet's two columns and its options."""
+    options = resolve(CompareOptions, keywords)
+    experiment = load_experiment(counts, samples=samples, **only(Reading, options))
+    prepared = prepare(experiment, Formula((specimen,), ((protocol,),)), options)
+    return References.of(prepared, [protocol])
+
+
+def trials(
+    references: References, sizes: Sequence[int], most: int, level: float, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Harmonise by a few specimens and check on the rest, for up to `most` choices of each size.
+
+    A row for each choice has the mean L1 distances `before` and `after`, their relative `change`,
+    and the intervals' `contained` and `width`.
+    """
+    specimens, rows = references.specimens, []
+    for size in (size for size in sizes if size < len(specimens)):
+        choices: Any = combinations(specimens, size)
+        if comb(len(specimens), size) > most:  # runs of one random order use all equally often
+            order = np.tile(rng.permutation(specimens), 2)
+            choices = (order[at : at + size] for at in range(min(most, len(specimens))))
+        for kept in choices:
+            found = references.held_out(np.setdiff1d(specimens, kept), level)
+            rows.append([size, *found[["l1_before", "l1_after", "contained", "width"]].mean()])
+    table = pd.DataFrame(rows, columns=["references", "before", "after", "contained", "width"])
+    return table.assign(change=table["after"] / table["before"] - 1).dropna(subset="change")
+
+
+def specimen_distances(references: References, kept: Array) -> pd.DataFrame:
+    """Before and after harmonising by the specimens `kept`, among the other specimens' libraries.
+
+    The mean L1 distance `between` specimens on one protocol and `within` a specimen across
+    protocols, and the share of libraries whose `nearest` on another protocol is their own specimen.
+    """
+    design, hidden = references.route.design, np.setdiff1d(references.specimens, kept)
+    rows = np.flatnonzero(np.isin(design.layout.specimen, hidden))
+    reads, needs = references.reads[rows], references.route.needs[rows]
+    after = harmonise(reads, needs, references.bridges(hidden), 0.5).estimate
+    codes = design.layout.specimen[rows], design.groups(references.columns)[rows]
+    specimen, protocol = (code[:, None] == code for code in codes)
+    found = {}
+    for name, table in {"before": reads, "after": after}.items():
+        distances = squareform(pdist(closure(table.toarray()), "cityblock"))
+        nearest = np.where(protocol, np.inf, distances).argmin(axis=1)
+        found[name] = {
+            "between": distances[~specimen & protocol].mean(),
+            "within": distances[specimen & ~protocol].mean(),
+            "nearest": np.mean(codes[0][nearest] == codes[0]),
+        }
+    return pd.DataFrame(found).T
+
+
+def simulate_pairs(
+    rng: np.random.Generator, effect: float, quirk: float, related: float = 0.5, specimens: int = 8
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Counts and sheet of specimens under two protocols: 150 taxa in 40 genera, 30,000 reads.
+
+    `effect` and `quirk` are log-scale standard deviations of the ratio between the protocols, and
+    a share `related` of each variance belongs to the genus.
+    """
+    genus = rng.integers(40, size=150)
+
+    def draw(*shape: int) -> Any:
+        own, shared = rng.normal(size=(2, *shape, len(genus)))
+        return np.sqrt(1 - related) * own + np.sqrt(related) * shared[..., genus]
+
+    logs = rng.normal(0, 2, len(genus)) + rng.normal(size=(specimens, 1, len(genus)))
+    logs = logs + np.outer([0, effect], draw()) + quirk / np.sqrt(2) * draw(specimens, 2)
+    shares = closure(np.exp(logs) * (rng.random((specimens, 1, len(genus))) < 0.7))
+    sheet = pd.DataFrame([(f"S{n}", p) for n in range(specimens) for p in "AB"])
+    sheet = sheet.set_axis(["Specimen", "Protocol"], axis=1).set_axis(sheet[0] + sheet[1])
+    names = [f"g__Genus{g};s__Genus{g} species{n}" for n, g in enumerate(genus)]
+    counts = rng.multinomial(30_000, shares).reshape(len(sheet), -1)
+    return pd.DataFrame(counts, sheet.index, names), sheet
+
+
+def phase3_stools() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """MetaPhlAn2 shares of Costea's eight stools under three protocols, less the spiked taxa."""
+    study = costea.phase3()
+    sheet = study.sheet[study.sheet["Individual"].str.isdigit()]
+    shares = study.counts.loc[sheet.index, study.nominal.iloc[0] == 0]
+    return shares.loc[:, shares.any()], sheet.rename(columns={"Individual": "Specimen"})
+
+
+def phase3_motus() -> References:
+    """The same libraries as mOTUs counts, with the spiked taxa left in."""
+    runs = read_sheet(public_file("costea2017-phases23-sample-data.csv"))
+    runs = runs[(runs["Phase"] == "3") & runs["Individual"].str.isdigit()]
+    table = load_experiment(public_file("costea2017-counts.motus"), exclude=["-1"]).counts
+    counts = table.loc[runs["Run_accession"]].set_axis(runs.index)
+    return load_references(counts.loc[:, counts.any()], runs, "Individual")
+
+
+def phase2_pairings() -> dict[str, list[References]]:
+    """Costea's two stools, with one library on each side of every comparison.
+
+    Between replicates of one protocol in one lab, there is no bias to find.
+    """
+    study = costea.phase2_libraries()
+    turn = study.sheet.groupby(["Specimen", "Lab", "Protocol"]).cumcount()
+    sheet = study.sheet.assign(Turn=turn)
+    kinds = {
+        "protocols": (sheet[turn == 0].groupby("Lab"), "Protocol"),
+        "labs": (sheet[turn == 0].groupby("Protocol"), "Lab"),
+        "replicates": (sheet[turn < 2].groupby(["Lab", "Protocol"]), "Turn"),
+    }
+    return {
+        kind: [load_references(study.counts.loc[s.index], s, protocol=column) for _, s in groups]
+        for kind, (groups, column) in kinds.items()
+    }
+
+
+def li_runs(rank: str | None) -> References:
+    """Li's eight samples that were sequenced in both runs."""
+    table, taxonomy = public_file("li2021-table.qza"), public_file("li2021-taxonomy.qza")
+    sheet = read_sheet(public_file("li2021-metadata.tsv"))
+    return load_references(table, sheet, "SampleName", "RunID", taxonomy=taxonomy, rank=rank)
