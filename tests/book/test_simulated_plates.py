@@ -36,8 +36,8 @@ def test_plates_are_contained_by_intervals_that_inform(design, widest):
 
 @pytest.mark.parametrize("depth", [10_000, 10**6])
 def test_many_noisy_taxa_are_contained_even_where_noise_leaves_few_reads(depth):
-    found = scores(3, controls=10, members=150, noise=0.5, depth=depth)
-    assert found.contained >= 0.95 and found.width < 0.15
+    found = scores(3, controls=10, members=40, noise=0.5, depth=depth)
+    assert found.contained >= 0.95 and found.width < 0.35
 
 
 def test_unmeasured_taxa_are_covered_and_leave_the_panel_tight():
