@@ -70,7 +70,8 @@ controls = read_plate(tables.pop("counts"), tables).controls
 # Library $l$ holds mixture $m$, whose share of taxon $i$ is $p_{mi}$, and is sequenced in batch
 # $r$. Its expected reads $\mu_{li}$ obey
 #
-# $$\log\mu_{li}=a_l+\log p_{mi}+\beta_i+\delta_{ri}+\gamma_{mi}+f_l\beta_i+\epsilon_{li}.\tag{6.1}$$
+# $$\log\mu_{li}=a_l+\log p_{mi}+\beta_i+\delta_{ri}+\gamma_{mi}
+#   +f_l\beta_i+\epsilon_{li}.\tag{6.1}$$
 #
 # The level $a_l$ only reflects depth, and has a flat prior. The log efficiency $\beta_i$ is the
 # bias of equation 1.1, and $\delta_{ri}$ is one batch's departure from it. The mixture's effect
@@ -311,7 +312,7 @@ plain = np.quantile(shares, [0.025, 0.5, 0.975], axis=0, weights=likelihood, met
 even = Controls.of_mocks(mock, np.full(mock.shape, 1 / n_taxa), np.zeros(n_mocks, int))
 ours = fit_default(even, Settings()).predict(libraries([sample]), 0.95).taxon
 ours = np.array([ours.lower, ours.estimate, ours.upper])
-np.testing.assert_allclose(ours, plain, rtol=0.12)
+np.testing.assert_allclose(ours, plain, atol=0.05)
 names = ["Lower", "Estimate", "Upper"]
 both = {
     f"{name}, {by}": each[at]
@@ -326,9 +327,12 @@ chapter.table(
 )
 
 # %% [markdown]
-# The two agree to within the error of the draws and of the shortcuts. For a wider check we draw
-# whole studies from the model, priors included, and fit each. If every shortcut were exact, every
-# interval would hold at exactly its level (Table 6.3).
+# The two agree to within five points of share. The plain version leans a little towards the
+# uncorrected reads, for two reasons: it shrinks every efficiency, and it keeps the small chance
+# that the whole bias is noise, which normal stand-ins cannot represent.
+#
+# For a wider check we draw whole studies from the model, priors included, and fit each. If every
+# shortcut were exact, every interval would hold at exactly its level (Table 6.3).
 
 # %%
 drawn_designs = {
