@@ -28,6 +28,7 @@ TOTAL = (
     r"(grand|row|col|column)?(totals?|sums?)(reads|counts?|abundance)?"
     r"|summe|gesamt|totaa?le?|somme|suma"
 )
+READ_TOTAL = r"([^u]\w*)?(reads\w*|(read|seq|sequence)counts?|seqs|sequences)"  # not unassigned
 ABOUT_FEATURES = (
     rf"{TAXID}|(id|rank)lineage|confidence|consensus|(seq|sequence)?length|size|identity"
     r"|evalue|prevalence|mean|average|sequence|notes?|comments?|description|additionalspecies"
@@ -35,9 +36,9 @@ ABOUT_FEATURES = (
 )
 ABOUT_SAMPLES = (
     r"(plate|batch|run|lane|well|barcode|replicate|rep|subject|patient|individual|group|site|lab"
-    r"|protocol|treatment|cage|visit)(id|no|number)?|day|week|month|year|time(point|stamp)?|age|sex"
+    r"|protocol|treatment|cage|visit)(id|no|number)?|\w*(day|week|year|time)|month|age|sex"
     r"|(\w*[^i])?date|date\w*|datum|bmi|ph|weight|temperature|latitude|longitude|\w*depth\w{0,2}"
-    r"|lib(rary)?size|(n|num|no|number|raw|total|input|filtered|merged)?(of)?(read|seq)(s|s?counts?)"
+    r"|lib(rary)?size|n?reads|time(point|stamp)"
     r"|input|filtered|denoised[fr]?|merged|nonchim\w*|richness|shannon|simpson|chao1"
     r"|dilution(factor)?|dna|qubit|(dna)?conc(entration)?|(dna|qubit|conc)\w*ng(per)?[uμm]l|biomass"
     r"|notes?|comments?|description|label|num(otu|asv|phylo)s"

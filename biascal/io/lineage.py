@@ -104,7 +104,7 @@ def _has_no_name(text: str) -> bool:
 def _place(ranks: list[str], name: str, rank: int | None = GENUS) -> None:
     """Put a species' first word at the rank that its ending shows, or else at `rank`."""
     rank = FAMILY if name.endswith(("aceae", "idae")) else ORDER if name.endswith("ales") else rank
-    if rank is not None:
+    if rank is not None and not _has_no_name(name):
         ranks[rank] = ranks[rank] or name
 
 

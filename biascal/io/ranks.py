@@ -26,11 +26,11 @@ _ABOVE_PHYLUM = re.compile(r"\w+_none|[A-Z][a-z]+ati|.* group")
 _UNRANKED = re.compile(r"(?i:root|ncbi|cellular.organisms)|\w+/\w+ (group|subdivisions)")
 _BELOW_FAMILY = ("inae", "ini", "oideae", "ieae", "deae", "neae", "reae", "teae")
 _SPECIES = re.compile(
-    r"((?:Candidatus[ _])?[A-Z]\S*?)[ _](?!bacterium|unclassified|incertae|genera|none)"
+    r"((?:Candidatus[ _])?[A-Z]\S*?)[ _](?!.*bacterium|group|unclassified|incertae|genera|none)"
     r"(?:[a-z]{3,}|sp\.?)(?:[ _/-].*)?"
 )
 _LONE_SPECIES = re.compile(r"[A-Z][a-z]+[ _]([a-z]{3,}|(bacterium|archaeon|sp\.)[ _].*)")
-_EPITHET = re.compile(r"(?!un|metagenome|other|none|nan$|bacterium)[a-z/]{3,}")
+_EPITHET = re.compile(r"[A-Z][\D]+(?<!bacteria);(?!un|metagenome|other|none|nan$|bact)[a-z/]{3,}")
 _DOMAINS = re.compile(r"(?i)bacteria|archaea|eukary.*|fungi|viruses|metazoa|animalia|.*plantae")
 
 
@@ -133,17 +133,18 @@ def _parts(lineage: str) -> list[tuple[int | None, str]]:
 
 def _anchor(names: list[str]) -> tuple[int | None, int | None]:
     """Where the genus and the species stand, as far as the names themselves show it."""
+    family = _family(names)
+    below_order = max(family or -1, _ending(names, "ales") or -1) + 1
     for at in sorted(range(len(names)), key=lambda at: names[at].endswith(("group", "complex"))):
-        species = _SPECIES.fullmatch(names[at])
-        if species and species[1] in names[:at] and not species[1].endswith(("aceae", "ales")):
-            return names.index(species[1]), at
-    if (family := _family(names)) is not None:
+        if (species := _SPECIES.fullmatch(names[at])) and species[1] in names[below_order:at]:
+            return names.index(species[1], below_order), at
+    if family is not None:
         below = (
             at for at in range(family + 1, len(names)) if not names[at].endswith(_BELOW_FAMILY)
         )
         return next(below, len(names)), None
-    is_epithet = len(names) > 1 and _EPITHET.fullmatch(names[-1]) and names[-2][:1].isupper()
-    return (len(names) - 2 if is_epithet and len(names) <= STRAIN else None), None
+    is_short_species = len(names) <= STRAIN and _EPITHET.fullmatch(";".join(names[-2:]))
+    return (len(names) - 2 if is_short_species else None), None
 
 
 def _ending(names: list[str], ending: str | tuple[str, ...]) -> int | None:
@@ -167,9 +168,9 @@ def _by_names(names: list[str], usual_genus: int) -> list[str]:
     if genus != GENUS:
         has_domain = genus > GENUS or bool(_DOMAINS.fullmatch(names[0]))
         family = _family(above) or genus - 1
-        order = _ending(above, "ales") or family - 1
-        phylum = _ending(["", *above[1:order]], ("ota", "phyta", "poda", "Chordata"))
-        class_ = _ending(above, ("mycetes", "phyceae", "opsida", "Insecta")) or order - 1
+        order = _ending(above[:family], "ales") or family - 1
+        class_ = _ending(above[:order], ("mycetes", "phyceae", "opsida", "Insecta")) or order - 1
+        phylum = _ending(["", *above[1:class_]], ("ota", "phyta", "poda", "Chordata"))
         phylum = phylum or (2 if genus > GENUS and names[0] == "Eukaryota" else min(class_ - 1, 1))
         places = [at if at >= has_domain else None for at in (phylum, class_, order, family)]
         places.insert(0, 0 if has_domain and genus else None)

@@ -9,6 +9,7 @@ from biascal.io.lineage import parse
 BACILLUS = "Bacillota;Bacilli;Bacillales;Bacillaceae;Bacillus"
 SUBTILIS = f"Bacteria;{BACILLUS};Bacillus subtilis"
 NCBI = "cellular organisms;Bacteria;Terrabacteria group;"
+NITROSPIRA = "Bacteria;P;Nitrospira;Nitrospirales;Nitrospiraceae;Nitrospira;Nitrospira lenta"
 YEAST = "Ascomycota;Saccharomycetes;Saccharomycetales;Saccharomycetaceae;Saccharomyces"
 
 
@@ -52,6 +53,7 @@ YEAST = "Ascomycota;Saccharomycetes;Saccharomycetales;Saccharomycetaceae;Sacchar
             "Metazoa;Arthropoda;Insecta;Diptera;Drosophilidae;Drosophilinae;Drosophilini;Drosophila",
             "Metazoa;Arthropoda;Insecta;Diptera;Drosophilidae;Drosophila;",
         ),
+        (NITROSPIRA, NITROSPIRA),
         ("Escherichia phage T4", ";;;;;;Escherichia phage T4"),
         ("Mycobacterium avium", ";;;;;Mycobacterium;Mycobacterium avium"),
     ],

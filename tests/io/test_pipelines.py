@@ -291,3 +291,25 @@ def test_whole_number_parts_may_sum_to_anything():
     nominal = pd.DataFrame([[25, 25, 25, 24], [50, 25, 20, 3], [5, 5, 5, 35]], ZYMO["controls"])
     found = load_experiment(PLAIN, nominal=nominal.set_axis(PLAIN.columns[:4], axis=1))
     np.testing.assert_allclose(found.nominal.iloc[:, :4], shares(nominal))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "species\tgenus\tsuperkingdom\ta\tb\nA bus\tA\tB\t600.3\t\nC dus\tC\tB\t400\t9\n\t\t\t0\t0",
+        "tax_id\tgenus\tsuperkingdom\ta\tb\n12\tA\tB\t0.6\t\n13\tC\tB\t0.4\t1\n",
+        "species\tbarcode01\tbarcode02\nA bus\t0.6\t\nC dus\t0.4\t1\n\t0.0\t0.0\n",
+    ],
+    ids=["reads", "ids", "split"],
+)
+def test_emus_combined_tables(saved, text):
+    found = load_experiment(saved(text), rank="genus").counts
+    np.testing.assert_allclose(shares(found[["A", "C"]]), [[0.6, 0.4], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    "header", ["Sequences", "total_raw_reads", "reads after QC", "SamplingDay"]
+)
+def test_tallies_and_days_among_the_taxa(header):
+    assert list(load_experiment(PLAIN.assign(**{header: 45_296})).taxa) == list(PLAIN)
+    assert len(load_experiment(PLAIN.add_suffix("_reads")).taxa) == 11

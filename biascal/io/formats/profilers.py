@@ -10,8 +10,8 @@ from biascal.errors import InputError
 from biascal.io.features import FeatureTable
 from biascal.io.formats.choice import choose
 from biascal.io.formats.tables import lineages_in
-from biascal.io.grid import Grid
-from biascal.io.labels import ABOUT_FEATURES, SAMPLE, means
+from biascal.io.grid import EMPTY, ZERO, Grid
+from biascal.io.labels import ABOUT_FEATURES, TOTAL, means
 from biascal.io.lineage import parse
 from biascal.io.numbers import read_numbers
 from biascal.io.ranks import RANKS, prefixed, rank_named
@@ -20,6 +20,7 @@ from biascal.io.source import sample_of
 _NO_SAMPLE_NAME = (
     r"unnamedsample|(relative)?abundance|metaphlan\d?analysis|newestreads|estimatedcounts|taxreads"
 )
+_EMU_RANKS = rf"(taxid )?(({'|'.join(RANKS)}|clade) )+superkingdom "
 _KRAKEN_ROW = r"(\d[^\t]*\t){3}((\d[^\t]*\t){2})?([URDKPCOFGS]\d*|-)\t\d[^\t]*\t.+"
 
 
@@ -38,8 +39,9 @@ def read_profile(grid: Grid, label: str | None, decimal: str | None) -> FeatureT
         return _bracken(grid, keys, decimal)
     if {"reads", "taxreads", "rank", "taxname"} <= set(keys):
         return _kraken(grid, keys, decimal)
-    if {"taxid", "abundance"} <= set(keys) and not grid.find(SAMPLE):
-        return _emu(grid, keys, decimal)
+    is_emu = {"taxid", "abundance"} <= set(keys) or re.match(_EMU_RANKS, " ".join(keys[:12]))
+    if is_emu and not grid.find("sample(id|name)?"):
+        return _emu(grid, decimal)
     if keys[0] == "cladename" and "relativeabundance" in keys:
         table = _by_column(grid, "MetaPhlAn", 0, [keys.index("relativeabundance")], decimal)
         return replace(table, relative=True)
@@ -72,14 +74,21 @@ def _kraken(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable:
     return _by_taxon(replace(table, lineages=lineages).keep(own > 0))
 
 
-def _emu(grid: Grid, keys: list[str], decimal: str | None) -> FeatureTable:
-    has_reads = "estimatedcounts" in keys
-    amounts = keys.index("estimatedcounts" if has_reads else "abundance")
-    table = _by_column(grid, "Emu", keys.index("taxid"), [amounts], decimal)
-    values = table.values.rint() if has_reads else table.values
-    lineages = lineages_in(grid, range(len(keys)))
-    table = replace(table, values=values, lineages=lineages, relative=not has_reads)
-    return _by_taxon(table) if lineages else table
+def _emu(grid: Grid, decimal: str | None) -> FeatureTable:
+    """Of one sample or combined. Its estimates of reads are rounded, and an empty cell is zero."""
+    lineages = lineages_in(grid, range(len(grid.header))) or grid.ids(grid.keys.index("taxid"))
+    has_numbers = np.flatnonzero(grid.count(grid.numeric, 0)).tolist()
+    columns = grid.find("estimatedcounts") or grid.find("abundance")
+    columns = columns or [
+        at for at in has_numbers if at not in grid.find(f"{ABOUT_FEATURES}|{TOTAL}")
+    ]
+    cells = grid.codes.copy()
+    cells.data[(cells.data == EMPTY) & (len(columns) > 1)] = ZERO
+    cells.eliminate_zeros()
+    table = _by_column(replace(grid, codes=cells), "Emu", lineages, columns, decimal)
+    is_reads = "estimatedcounts" in grid.keys or table.totals.max() > 102
+    table = replace(table, values=table.values.rint() if is_reads else table.values)
+    return _by_taxon(replace(table, lineages=lineages)) if ";" in lineages[0] else table
 
 
 def _by_taxon(table: FeatureTable) -> FeatureTable:
@@ -87,15 +96,16 @@ def _by_taxon(table: FeatureTable) -> FeatureTable:
 
 
 def _by_column(
-    grid: Grid, format: str, ids: int, columns: Sequence[int], decimal: str | None
+    grid: Grid, format: str, ids: int | list[str], columns: Sequence[int], decimal: str | None
 ) -> FeatureTable:
     """Features in rows and samples in `columns`. A sample with no name takes the file's."""
     values, _ = read_numbers(grid, list(columns), decimal)
+    features = grid.ids(ids) if isinstance(ids, int) else ids
     stem = sample_of(grid.name)
     samples = [
         stem if means(_NO_SAMPLE_NAME, grid.header[at]) else grid.header[at] for at in columns
     ]
-    return FeatureTable(grid.name, format, values.T, samples, grid.ids(ids))
+    return FeatureTable(grid.name, format, values.T, samples, features)
 
 
 def _mothur_shared(grid: Grid, label: str | None, decimal: str | None) -> FeatureTable:

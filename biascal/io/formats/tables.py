@@ -15,7 +15,7 @@ from biascal.io.grid import EMPTY, Grid
 from biascal.io.labels import loose, means
 from biascal.io.numbers import are_wholes, read_numbers, sums
 from biascal.io.orientation import ORIENTATIONS, Known, names_a_taxon, samples_in_rows
-from biascal.io.ranks import LETTERS, RANK_HEADER, RANKS, SPECIES, lineages_from_columns, rank_named
+from biascal.io.ranks import LETTERS, RANK_HEADER, SPECIES, lineages_from_columns, rank_named
 from biascal.simplex import Array
 
 _NAME = "(taxon|tax|scientific)?name"
@@ -160,14 +160,15 @@ def _read_long(grid: Grid, keys: list[int], taxon: int, amount: int, clues: Clue
 
 
 def _without_bare_totals(grid: Grid, numeric: Array, decimal: str | None) -> Grid:
-    """A spreadsheet's AutoSum leaves a last row that has no label."""
+    """A spreadsheet's AutoSum leaves a last row that has no label, and Emu one of zeros."""
     if len(grid.lines) < 3 or grid.column_codes(0)[-1] != EMPTY:
         return grid
     filled = grid.row_codes(-1) != EMPTY
     if filled[~numeric].any() or not filled.any():
         return grid
     values, _ = read_numbers(grid, np.flatnonzero(filled).tolist(), decimal, optional=True)
-    if not np.allclose(sums(values)[1], 2 * values[[-1]].toarray(), rtol=5e-4):
+    last = values[[-1]].toarray()
+    if last.any() and not np.allclose(sums(values)[1], 2 * last, rtol=5e-4):
         return grid
     return grid.keep_rows(grid.lines < grid.lines[-1])
 
@@ -202,7 +203,7 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
             "it looks like a taxonomy or a sample sheet. Give the table of counts."
         )
     amounts = [at for at in amounts if at not in about] or amounts
-    if not clues.optional and _empty_means_zero(grid, sure, values, evidence < 0):
+    if not clues.optional and _empty_means_zero(values, evidence < 0):
         values.data = np.nan_to_num(values.data)
     if amounts != sure or np.isnan(values.data).any():
         values, percent = read_numbers(grid, amounts, clues.decimal, optional=clues.optional)
@@ -221,14 +222,10 @@ def _read_wide(grid: Grid, numeric: Array, clues: Clues) -> tuple[FeatureTable, 
     return replace(table, relative=percent or _headed_as_shares(headers, clues)), abs(evidence)
 
 
-def _empty_means_zero(grid: Grid, columns: list[int], values: csc_array, by_column: bool) -> bool:
-    """In Emu's tables it does, and wherever the other cells of every sample make an exact whole."""
-    if not (missing := np.isnan(values.data).sum()):
-        return False
+def _empty_means_zero(values: csc_array, by_column: bool) -> bool:
+    """It does where the other cells of every sample make an exact whole."""
     totals = sums(values)[by_column]
-    is_emu = grid.header[0] in RANKS and "superkingdom" in grid.header
-    only_empty = missing == grid.count(~grid.filled, 0)[columns].sum()
-    return bool(is_emu and only_empty) or (are_wholes(totals) and np.ptp(totals) < totals[0] / 1e4)
+    return bool(are_wholes(totals) and np.ptp(totals) < totals[0] / 1e4)
 
 
 def _headed_as_shares(headers: list[str], clues: Clues) -> bool:
@@ -260,10 +257,7 @@ def _id_column(grid: Grid, numeric: Array, known: Known) -> int | None:
         )
 
     candidates = [at for at in candidates if not (several_ranks and at in ranks)]
-    fit = (
-        at in (*named, *taxids) or not grid.header[at] or (not numeric[at] and merit(at)[1])
-        for at in candidates
-    )
+    fit = (not numeric[at] or at in (*named, *taxids) or not grid.header[at] for at in candidates)
     return max(candidates, key=merit) if any(fit) or not several_ranks else None
 
 
@@ -281,6 +275,8 @@ def _amount_columns(grid: Grid, numeric: list[int], clues: Clues) -> list[int]:
     """The numeric columns, less totals and what is evidently metadata."""
     in_sheet = {key for key in map(loose, clues.sheet_columns) if key and key not in clues.known}
     totals = set(grid.find(f"{labels.TOTAL}|all(samples)?|overall"))
+    if len(tallies := grid.find(labels.READ_TOTAL)) < len(numeric) / 2:
+        totals.update(tallies)
     totals = {at for at in totals if clues.known.get(loose(grid.header[at]), 0) <= 0}
     columns = _without_unused(grid, [at for at in numeric if at not in totals] or numeric)
     if in_sheet and len(own := [x for x in columns if loose(grid.header[x]) not in in_sheet]) > 1:

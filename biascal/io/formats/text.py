@@ -15,7 +15,7 @@ from biascal.io.source import MAX_BYTES, NoRowsError, parsing
 _FORMATS = {"\t": "TSV", ";": "CSV (semicolons)", ",": "CSV", " ": "space-separated text"}
 _LONGEST_HEADER = 2**26
 _NOT_READ = {  # by how a line near the top starts
-    r"#Compressed Format|Representative_Sequence\ttotal.*\s+\S+\t\d+\t1,\d+\t2,": (
+    r"#Compressed Format|Representative_Sequence\ttotal.*\s+\S+\t\d+\t\d+,\d+\s": (
         "a compressed mothur count table. In mothur, run count.seqs(count=FILE, compress=f)"
     ),
     r"taxlevel\W+rankID\W+taxon": (
