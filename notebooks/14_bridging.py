@@ -145,7 +145,7 @@ chapter.table(
 # $\frac12 d^\top V^{-1}V_kV^{-1}V_lV^{-1}d$, where $V_k=\partial V/\partial\theta_k$. Each variance
 # is then averaged over the uncertainty of $u$, by nine-point Gaussian quadrature.
 #
-# With two or more references, the residuals $z_{sj}=d_{sj}-\hat a_s-\hat\beta_j$ show who disagrees.
+# With several references, the residuals $z_{sj}=d_{sj}-\hat a_s-\hat\beta_j$ show who disagrees.
 # Let $Q$ be the quirks' total variance, and $w_{sj}$ one over the variance of quirk and error.
 #
 # $$m_s=\frac{4+Q\sum_j w_{sj}^2z_{sj}^2}{4+Q\sum_j w_{sj}},\qquad
@@ -245,15 +245,19 @@ seen = pd.DataFrame(vars(ratios))
 seen["value"] -= seen.groupby("reference")["value"].transform("median")
 seen = seen.groupby("taxon")[["value", "share"]].mean()
 chapter.figure(
-    shrinkage_figure(seen.value.to_numpy(), fit.effect[seen.index], seen.share.to_numpy()),
+    shrinkage_figure(
+        seen.value.clip(-4.5, 4.5).to_numpy(), fit.effect[seen.index], seen.share.to_numpy()
+    ),
     "shrinkage",
     "Each taxon's fitted effect against its mean ratio in the first references, for one pair of "
     "protocols. Larger points are more abundant taxa. Rare taxa and extreme ratios are believed "
-    "least, and take their effect mostly from their relatives.",
+    "least, and take their effect mostly from their relatives. Ratios beyond ninetyfold are drawn "
+    "at that limit.",
 )
 chapter.say(
     "The plain version agrees with the package, to 0.03 in every taxon's log effect. In this fit "
-    "the effect has a standard deviation of {effect:.1f} on the log scale, and a quirk {quirk:.1f}.",
+    "the effect has a standard deviation of {effect:.1f} on the log scale, and a quirk "
+    "{quirk:.1f}.",
     effect=fit.variances.effect.sum() ** 0.5,
     quirk=fit.variances.quirk.sum() ** 0.5,
 )
@@ -262,20 +266,20 @@ chapter.say(
 # ## Harmonised shares and their intervals
 #
 # A sample from the other protocol, with reads $y_j$, gets the shares
-# $p_j\propto y_je^{-\hat\beta_j}$. A zero stays zero. Its interval is for the share that one library
-# of the same specimen would show on the reference's scale. The log share is uncertain by the
-# effect's error, by the new specimen's own quirk, and by counting on both sides:
+# $p_j\propto y_je^{-\hat\beta_j}$. A zero stays zero. Its interval is for the share that one
+# library of the same specimen would show on the reference's scale. The log share is uncertain by
+# the effect's error, by the new specimen's own quirk, and by counting on both sides:
 #
 # $$v_j=\Bigl(\frac1{\sum_r\rho_r\tau_r^2}+\sum_s w_{sj}\Bigr)^{-1}+Q
 # +\log\Bigl(1+\frac{\sum_s x_{sj}}{n_j+1}\Bigr)
 # +\log\Bigl(1+\frac{2(1/N+1/M)}{\min(p_j,\,y_j/N)}\Bigr).\tag{14.7}$$
 #
 # The first term ignores what relatives teach, which could only lower it. The other taxa's errors
-# enter through the sum that turns amounts into shares. Taking them as independent, the bounds are
+# enter through the sum that turns amounts into shares. If they are independent, the bounds are
 #
 # $$\operatorname{logit}p_j\pm t_5\sqrt{v_j+\sum_{k\ne j}p_k^2v_k/(1-p_j)^2},\tag{14.8}$$
 #
-# where $t_5$ is the quantile of Student's distribution with five degrees of freedom, since quirks
+# where $t_5$ is Student's quantile for five degrees of freedom, since quirks
 # have heavy tails. A lower bound below $1/N+1/M$, one read or molecule, becomes 0. These intervals
 # are model-based, and hold for one taxon at a time.
 #
@@ -285,14 +289,14 @@ chapter.say(
 # how the L1 distance changes between each of their libraries and the one on the reference's scale.
 
 # %%
-sizes, most = [1, 2] if quick else [1, 2, 3, 4, 7], 2 if quick else 8
+sizes, most = [1, 2] if quick else [1, 2, 4, 7], 2 if quick else 8
 versions = {
     "The model": study,
     "Without relatives": replace(study, clades=study.clades[:1]),
     "Dividing by the mean ratio": bridges.PlainRatios(**vars(study)),
 }
 tried = {
-    name: bridges.trials(version, sizes, most, level, np.random.default_rng(seed))
+    name: bridges.trials(version, sizes, 2 if quick else 28, level, np.random.default_rng(seed))
     for name, version in versions.items()
 }
 SCORES = {
@@ -316,7 +320,8 @@ if len(gain):
         gain_figure(tried),
         "gain",
         "The change in distance between protocols, on specimens that were not references. Each "
-        "small point is one choice of references, and the lines join their means.",
+        "small point is one choice of references, and the lines join their means. The mean "
+        "ratio is taken over the references that saw the taxon under both protocols.",
     )
     chapter.table(
         gain,
@@ -377,7 +382,7 @@ if public:
     simulated = {"No effect, quirk 0.3": (0, 0.3), "No effect, quirk 0.7": (0, 0.7)}
     simulated["Effect 0.4, quirk 0.7"] = 0.4, 0.7
     for name, spreads in simulated.items():
-        tables = (bridges.simulate_pairs(rng, *spreads) for _ in range(1 if quick else 8))
+        tables = (bridges.simulate_pairs(rng, *spreads) for _ in range(1 if quick else 6))
         others[name] = [bridges.load_references(*pair) for pair in tables]
     parts = [tried["The model"].query("references < 3").assign(study="Phase 3, MetaPhlAn2")]
     for name, found in others.items():
@@ -390,8 +395,8 @@ if public:
     chapter.figure(
         studies_figure(everywhere),
         "studies",
-        "The change in distance on other specimens, with (a) one and (b) two references. Each point "
-        "is one choice of references, red if it did harm. Black bars are the means.",
+        "The change in distance on other specimens, with (a) one and (b) two references. Each "
+        "point is one choice of references, red if it did harm. Black bars are the means.",
     )
     chapter.table(scores, "studies", "The same trials in numbers, with their intervals.", **SHOWN)
     replicates, harm = scores.loc["Phase 2, replicates", 1], scores["mean"].max()

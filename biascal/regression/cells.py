@@ -1,7 +1,8 @@
 """The cells of a table that a regression uses, and linear maps from its parameters to them.
 
 Only a taxon that a specimen holds has a parameter there (a *pair*) and cells in its samples, so
-every cost follows the reads and not the zeros. An array "by cell" runs along `Cells.row`.
+every cost follows the reads and not the zeros. An array "by cell" runs along `Cells.row`. Cells of
+one taxon with equal rows of the design share their algebra, in a *slot*.
 """
 
 from dataclasses import dataclass
@@ -75,18 +76,33 @@ class Cells:
     def by_pair(self, values: Array) -> Array:
         return np.bincount(self.pair, values, len(self._keys))
 
-    def by_coefficient(self, values: Array) -> Array:
+    def by_slot(self, values: Array) -> Array:
+        return np.bincount(self._slots[0], values)
+
+    def by_coefficient(self, by_slot: Array) -> Array:
         """Each taxon's sum of values times the design's columns, as taxa by columns."""
-        sums = self._design_transposed @ np.bincount(self._slots[0], values)
-        return sums.reshape(self.n_taxa, self.width)
+        return (self._transposed[0] @ by_slot).reshape(self.n_taxa, self.width)
+
+    def slot_bias(self, bias: Array) -> Array:
+        """By slot: its row of the design times its taxon's coefficients."""
+        return self._design @ bias.T.ravel()
+
+    def spread(self, values: Array) -> tuple[csr_array, csr_array]:
+        """Values by cell, as samples by pairs and as samples by slots."""
+        starts = np.searchsorted(self.row, np.arange(self.n_samples + 1))
+        pairs, slots = (
+            csr_array((values, codes, starts), (self.n_samples, len(size)))
+            for codes, size in ((self.pair, self._keys), self._slots[:2])
+        )
+        return pairs, slots
 
     def pair_sums(self, values: Array) -> Array:
         """The same within each pair, as pairs by columns."""
-        return (self.pair_design.T @ values).reshape(len(self._keys), self.width)
+        return (self._transposed[1] @ values).reshape(len(self._keys), self.width)
 
     def gram(self, weights: Array) -> Array:
         """Each taxon's weighted cross-products of the columns."""
-        sums = self._products.T @ np.bincount(self._slots[0], weights)
+        sums = self._transposed[2] @ self.by_slot(weights)
         return sums.reshape(self.n_taxa, self.width, self.width)
 
     def quadratic(self, blocks: Array) -> Array:
@@ -95,7 +111,7 @@ class Cells:
 
     def predict(self, parameters: Parameters) -> Array:
         """Log abundances, by cell."""
-        logs = (self._design @ parameters.bias.T.ravel())[self._slots[0]]
+        logs = self.slot_bias(parameters.bias)[self._slots[0]]
         logs += parameters.specimen[self.pair]
         logs += parameters.level[self.row]
         return logs
@@ -133,7 +149,7 @@ class Cells:
 
     @cached_property
     def _slots(self) -> tuple[Array, Array, Array]:
-        """Cells of one taxon and one row of the design share their algebra."""
+        """Each cell's slot, and each slot's distinct row of the design and taxon."""
         slot, keys = pd.factorize(self.layout.distinct[0][self.row] * self.n_taxa + self.column)
         return slot, *np.divmod(keys, self.n_taxa)
 
@@ -143,8 +159,8 @@ class Cells:
         return in_blocks(values[own], taxon, self.n_taxa, self.width, columns[own])
 
     @cached_property
-    def _design_transposed(self) -> csr_array:
-        return self._design.T
+    def _transposed(self) -> list[csr_array]:
+        return [self._design.T, self.pair_design.T, self._products.T]
 
     @cached_property
     def _products(self) -> csr_array:

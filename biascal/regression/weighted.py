@@ -72,15 +72,16 @@ class System(Blocks):
         if null is not None:
             information += null * (self.size + 1e-12)[:, None, None]
         self.covariance = np.linalg.inv(information)  # taxa x columns x columns
-        total = cells.by_sample(weights)
+        self._spread, total = cells.spread(weights), cells.by_sample(weights)
+        self._transposed = [table.T for table in self._spread]
         self._total = np.where(total > 0, total, 1.0)
         size = cells.n_samples**2 * max(cells.n_taxa * (cells.width + 1), cells.n_samples)
         self._direct = size <= DIRECT_UP_TO
 
     def solve(self, scores: Array, pull: Any = 0.0, tolerance: float = 1e-10) -> Parameters:
         """The minimiser, given `scores` = w z. `pull` adds to the bias columns' right-hand side."""
-        given_levels = self._taxa(scores, pull)
-        unexplained = self.cells.by_sample(scores - self.weights * self.cells.predict(given_levels))
+        given_levels = self._taxa(self.cells.by_pair(scores), self.cells.by_slot(scores), pull)
+        unexplained = self.cells.by_sample(scores) - self._sample_totals(given_levels)
         _, specimen, bias = given_levels
         level, *moved = self.response(self._levels(unexplained, tolerance))
         return Parameters(level, specimen + moved[0], bias + moved[1])
@@ -93,7 +94,7 @@ class System(Blocks):
         spread += cells.quadratic(self.covariance) - cells.pair_design @ (2 * solved.ravel())
         return np.minimum(spread * self.weights, 1.0, out=spread)
 
-    def level_errors(self, draws: int = 24) -> Array:
+    def level_errors(self, draws: int = 12) -> Array:
         """Rows whose outer products sum to the covariance of the levels.
 
         Exact in a small problem, and from `draws` fixed random draws in a large one.
@@ -118,12 +119,17 @@ class System(Blocks):
 
     def response(self, level: Array) -> Parameters:
         """How the other parameters follow a change in the levels."""
-        return self._taxa(self.weights * (-level)[self.cells.row])._replace(level=level)
+        pairs, slots = (table @ -level for table in self._transposed)
+        return self._taxa(pairs, slots)._replace(level=level)
 
-    def _taxa(self, scores: Array, pull: Any = 0.0) -> Parameters:
-        """The minimiser with the levels held at zero."""
-        totals = self.cells.by_pair(scores)
-        target = self.cells.by_coefficient(scores) + np.transpose(pull)
+    def _sample_totals(self, parameters: Parameters) -> Array:
+        """Each sample's weighted sum of fitted values, without its level."""
+        pairs, slots = self._spread
+        return pairs @ parameters.specimen + slots @ self.cells.slot_bias(parameters.bias)
+
+    def _taxa(self, totals: Array, by_slot: Array, pull: Any = 0.0) -> Parameters:
+        """The minimiser with the levels held at zero, from the scores' sums by pair and slot."""
+        target = self.cells.by_coefficient(by_slot) + np.transpose(pull)
         target -= (self._means_transposed @ totals).reshape(target.shape)
         bias = np.einsum("jkl,jl->jk", self.covariance, target)
         specimen = totals * self.inverse_total - self._means @ bias.ravel()
@@ -132,11 +138,10 @@ class System(Blocks):
     def _levels(self, unexplained: Array, tolerance: float) -> Array:
         if self._direct:
             return lu_solve(self._factors, unexplained, check_finite=False)
-        cells, total, shape = self.cells, self._total, (len(unexplained),) * 2
+        total, shape = self._total, (len(unexplained),) * 2
 
         def times(level: Array) -> Array:
-            moved = cells.by_sample(self.weights * cells.predict(self.response(level)))
-            return moved + _DAMPING * total * level
+            return (1 + _DAMPING) * total * level + self._sample_totals(self.response(level))
 
         level, _ = cg(
             LinearOperator(shape, times, dtype=float),

@@ -26,7 +26,7 @@ def shrinkage_figure(ratio: Array, effect: Array, share: Array) -> Figure:
     for which in "xy":
         getattr(axes, f"set_{which}scale")("log")
         fold_axis(axes, which)
-    axes.legend()
+    axes.legend(loc="upper left")
     return figure
 
 

@@ -29,6 +29,7 @@ class PlainRatios(References):
         found: list[Bridge | None] = []
         for ratios, taxa in zip(self.ratios, repeat(self.clades[0])):
             own = pd.DataFrame(vars(ratios[~np.isin(ratios.reference, hidden)]))
+            own = own[own["error"] < 2]  # a zero alone gives that much
             centred = own["value"] - own.groupby("reference")["value"].transform("median")
             effect = centred.groupby(own["taxon"]).mean().reindex(taxa, fill_value=0.0).to_numpy()
             nothing = Variances(np.zeros(1), np.zeros(1), 0.0)
