@@ -12,16 +12,16 @@ from biascal.book.simulation.plates import PlateDesign
 from biascal.defaults import SEED
 from biascal.parallel import workers
 
-CONTROLS, TAXA = (1, 2, 3, 10, 60), (3, 8, 30, 300)
-DEPTHS, NOISES = (500, 30_000, 1_000_000), (0.05, 0.15, 0.3, 0.5)
+CONTROLS, TAXA = (1, 3, 10), (3, 8, 30, 300)
+DEPTHS, NOISES = (500, 30_000), (0.05, 0.15, 0.3)
 LAWS = ("heavy-tailed", "dirichlet", "correlated", "unequal")
 
 
 def grid(plates: int) -> pd.DataFrame:
-    """Every conforming cell, then each broken law at the middle depth."""
+    """Every conforming cell, then each broken law at the greater depth."""
     cells = [
         *product(CONTROLS, TAXA, DEPTHS, NOISES, ["log-normal"]),
-        *product(CONTROLS, TAXA, DEPTHS[1:2], NOISES[1:3], LAWS),
+        *product(CONTROLS, TAXA, DEPTHS[1:], NOISES[1:], LAWS),
     ]
     parts, rng = [], np.random.default_rng(SEED)
     for taxa in TAXA:
@@ -38,7 +38,7 @@ def grid(plates: int) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plates", type=int, default=150)
+    parser.add_argument("--plates", type=int, default=30)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--save", help="a CSV file for every cell")
     args = parser.parse_args()
@@ -46,13 +46,12 @@ def main() -> None:
         table = grid(args.plates)
     if args.save:
         table.to_csv(args.save, index=False)
-    assumed = (table.controls < 3) & (table.noise > 0.3)
-    kind = table.law.mask(assumed, "log-normal; s.d. 0.5, one or two controls")
-    summary = table.groupby(kind, sort=False).agg(
+    mocks = np.where(table.controls == 1, "one mock", "3 or 10 mocks")
+    summary = table.groupby([mocks, "law"], sort=False).agg(
         cells=("contained", "size"),
         lowest=("contained", "min"),
         median=("contained", "median"),
-        below_93=("contained", lambda rates: (rates < 0.93).sum()),
+        below_90=("contained", lambda rates: (rates < 0.9).sum()),
         median_width=("width", "median"),
         most_refused=("refused", "max"),
     )

@@ -16,7 +16,7 @@ samples = None  # your sample sheet
 batch = None  # the column of the sheet that names batches
 level = 0.95
 seed = 20261018
-plates = 40  # simulated plates for each design
+plates = 30  # simulated plates for each design
 quick = False  # fewer plates and designs
 jobs = 1
 scheduler = None
@@ -24,6 +24,7 @@ output = None  # a folder for figures and tables; None writes nothing
 
 # %%
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,8 +45,9 @@ from biascal.models.lognormal import priors
 from biascal.models.lognormal.bands import share_bounds
 from biascal.models.lognormal.method import fit_default
 from biascal.models.lognormal.posterior import fit_posterior
+from biascal.models.methods import METHODS
 from biascal.plate.folds import ALWAYS_TRAINS, composition_folds, grouped_folds
-from biascal.plate.holdout import held_out
+from biascal.plate.holdout import fit_folds, predict_folds, predict_mocks
 from biascal.plate.reading import read_plate
 from biascal.plate.scores import judge
 from biascal.plots.plate import before_and_after
@@ -362,12 +364,24 @@ chapter.table(
 folds = (grouped_folds if counts is None else composition_folds)(controls.nominal)
 
 
-def scores(controls, folds, method="default", level=level):
+def fits(controls, folds, method="default"):
+    def fit(training, rng):
+        return METHODS[method].fit(training, Settings(method, level), rng)
+
     try:
-        found = held_out(controls, folds, Settings(method, level), np.random.default_rng(seed))
+        return fit_folds(fit, controls, folds, np.random.default_rng(seed))
     except (InputError, FitError):  # too few mocks for this method
         return None
+
+
+def scores_of(controls, folds, fitted, method="default", level=level):
+    predict = partial(predict_mocks, settings=Settings(method, level))
+    found = predict_folds(predict, fitted, controls, folds)
     return judge(found, controls.nominal[folds != ALWAYS_TRAINS]).summary()
+
+
+def scores(controls, folds):
+    return scores_of(controls, folds, fits(controls, folds))
 
 
 def by_geometric_mean(held):
@@ -377,7 +391,8 @@ def by_geometric_mean(held):
 
 
 methods = ["one-control", "contamination", "dm", "conformal", "default"]
-rows = {name: found for name in methods if (found := scores(controls, folds, name))}
+fitted = {name: fits(controls, folds, name) for name in methods}
+rows = {name: scores_of(controls, folds, own, name) for name, own in fitted.items() if own}
 errors = np.concatenate([by_geometric_mean(folds == fold) for fold in range(folds.max() + 1)])
 rows["geometric-mean"] = {
     "n": len(errors),
@@ -412,12 +427,13 @@ if published:
 
 # %%
 tried = (level,) if quick else sorted({0.5, 0.8, level, 0.99})
-curve = pd.DataFrame(
-    {"method": name, "level": each, **scores(controls, folds, name, each)}
+curve = [
+    {"method": name, "level": each, **scores_of(controls, folds, fitted[name], name, each)}
     for name in ("default", "dm", "one-control")
     for each in tried
     if name in rows
-).eval("rate = contained / n")
+]
+curve = pd.DataFrame(curve).eval("rate = contained / n")
 chapter.keep(curve, "containment-by-level")
 chapter.figure(
     containment_against_width(curve, level),

@@ -21,6 +21,7 @@ from biascal.plate.options import PlateOptions
 from biascal.plate.roles import blank_batches, read_biomass
 
 MOST_MEMBERS = 1000  # their covariance is dense
+MOST_PAIRS = 32_000_000  # members times mocks squared, which the fit holds in memory
 
 
 @dataclass(frozen=True)
@@ -177,4 +178,9 @@ def _check(experiment: Experiment, both: pd.Index, method: str) -> None:
     if (members := int(experiment.nominal.to_numpy().any(axis=0).sum())) > MOST_MEMBERS:
         raise InputError(
             f"The controls have {members:,} members; the limit is {MOST_MEMBERS:,}. Use --rank."
+        )
+    if (mocks := len(experiment.nominal)) > (most := int((MOST_PAIRS / max(members, 8)) ** 0.5)):
+        raise InputError(
+            f"There are {mocks:,} mocks; with {members:,} members the limit is {most:,}. "
+            "Calibrate a few batches at a time."
         )

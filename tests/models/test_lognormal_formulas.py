@@ -1,5 +1,8 @@
 """Each closed form of the default method, against a route that shares no code with it."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -129,3 +132,15 @@ def test_studies_drawn_from_the_model_are_covered_at_about_the_level(design):
     found = check_intervals(design._replace(samples=10), 60, 0.95, np.random.default_rng(0))
     assert found["converged"] == 1 and found["width"] < 0.36
     assert found.drop(["converged", "width"]).between(0.9, 0.985).all()
+
+
+def test_the_manuals_table_has_every_prior_and_threshold():
+    text = (Path(__file__).parents[2] / "docs/methods.md").read_text(encoding="utf-8")
+    table = text.split("### Priors and thresholds")[1].split("###")[0]
+    values = {k: v for k, v in vars(priors).items() if k.isupper() and k != "PRIORS"}
+    values |= priors.PRIORS._asdict()
+    rows = re.findall(r"^\| (`.*?`) \| (.*?) \|", table, re.MULTILINE)
+    for names, stated in rows:
+        found = np.hstack([values.pop(name) for name in re.findall(r"`(\w+)`", names)])
+        assert found.tolist() == [float(number) for number in stated.split(",")], names
+    assert not values and len(rows) <= 25

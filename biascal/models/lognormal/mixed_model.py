@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biascal.models.lognormal.scales import Likelihood
-from biascal.simplex import Array
+from biascal.simplex import Array, centre
 
 _FLAT = 1e-6  # the prior precision of a library's level
 
@@ -44,12 +44,15 @@ class Solution:
 
     def __init__(self, model: MixedModel) -> None:
         n, root = len(model.design), np.sqrt(model.precision)
-        roots, centring = root[:, :, None] * root[:, None], np.eye(n) - 1 / n
+        roots = root[:, :, None] * root[:, None]
         prior = (model.design * model.variance[:, None]) @ model.design.T
         # Each taxon's precision given the levels and factors, and its product with their design.
         within = roots * np.linalg.inv(np.eye(n) + roots * prior)
-        across = np.concatenate([within, model.loading[:, None, None] * within @ centring], axis=2)
-        joint = np.r_[across.sum(axis=0), centring @ np.tensordot(model.loading, across, 1)]
+        across = np.concatenate(
+            [within, model.loading[:, None, None] * (within - within.mean(axis=2, keepdims=True))],
+            axis=2,
+        )
+        joint = np.r_[across.sum(axis=0), centre(np.tensordot(model.loading, across, 1).T).T]
         joint += np.diag(np.r_[np.full(n, _FLAT), 1 / model.factor_variance])
         self._model, self._within, self._across = model, within, across
         self._covariance = np.linalg.inv(joint)
@@ -66,6 +69,11 @@ class Solution:
         across = design.T @ self._across
         information = (self._within @ design * design).sum(axis=1)
         return self._score @ design, information - (across @ self._covariance * across).sum(axis=2)
+
+    def cell_likelihood(self) -> tuple[Array, Array]:
+        """The same (taxa by libraries) for each cell's own error."""
+        explained = (self._across @ self._covariance * self._across).sum(axis=2)
+        return self._score, np.einsum("tll->tl", self._within) - explained
 
     def factor_likelihood(self) -> Likelihood:
         """What the data say of each library's factor."""

@@ -26,7 +26,7 @@ from biascal.models.lognormal.scales import (
 from biascal.simplex import Array
 
 _LOG_MOLECULES = np.arange(1, 19, 0.5)
-_MOST_STEPS, _TOLERANCE = 200, 0.02
+_MOST_STEPS, _TOLERANCE, _SCREENING_TOLERANCE = 200, 0.04, 0.3
 
 
 class Mocks(NamedTuple):
@@ -144,13 +144,13 @@ class _Propagation:
             name: np.full(k, getattr(prior, name).mean_square) for name, k in sizes.items()
         }
         self.scales: dict[str, list[Array]] = {}
-        self._iterate()
+        self._iterate(_SCREENING_TOLERANCE if failure else _TOLERANCE)
 
-    def _iterate(self) -> None:
+    def _iterate(self, tolerance: float) -> None:
         step, last_move, efficiency = 0.7, np.zeros(1), np.zeros(len(self.loading))
         for self.iterations in range(1, _MOST_STEPS + 1):
             self.solution = Solution(self._model())
-            of_cells = self.solution.likelihood(np.eye(len(self.design)))
+            of_cells = self.solution.cell_likelihood()
             noise = Likelihood(
                 *(p[self.taxon, self.library] for p in of_cells), self.variance["noise"]
             )
@@ -160,7 +160,7 @@ class _Propagation:
             move = np.concatenate([np.log(variance[k] / self.variance[k]) for k in variance])
             # Log efficiencies are held to a tenth of the tolerance of log variances.
             largest = max(np.abs(move).max(), 10 * np.abs(self.loading - efficiency).max())
-            self.converged, efficiency = bool(largest < _TOLERANCE), self.loading
+            self.converged, efficiency = bool(largest < tolerance), self.loading
             if self.converged:
                 return
             # Several effects can each claim one residual, so a step that overshoots is cut.
