@@ -104,9 +104,11 @@ class Shares:
 
 
 def predict_shares(plate: Plate, fit: Calibration, all_rows: bool) -> Shares:
-    """Calibrate the plate's samples."""
+    """Calibrate the plate's samples, a few at a time to bound the memory."""
     samples = plate.controls.samples
-    bands, shape = fit.predict(samples, plate.settings.level), samples.reads.shape
+    shape, level = samples.reads.shape, plate.settings.level
+    pieces = runs(shape[0], samples.reads.nnz / max(shape[0], 1) + len(fit.panel))
+    bands = Bands.joined([fit.predict(samples[rows], level) for rows in pieces])
     estimate = csr_array((bands.whole.estimate, (bands.row, bands.column)), shape)
     estimate.eliminate_zeros()
     observed = samples.table(samples.reads.data / samples.depth[samples.row])

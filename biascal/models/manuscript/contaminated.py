@@ -6,6 +6,7 @@ With known parameters its intervals are proved. With fitted ones they are model-
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
 from biascal.bounds.beta import beta_mean_interval
@@ -65,18 +66,23 @@ class ContaminatedFit:
         return self.efficiency / factor, self.efficiency * factor
 
     def predict(self, counts: Array, batch: Array, level: float) -> Prediction:
+        r"""Samples by taxa: :math:`p \propto (y/n - \eta h)_+ / b`, with `contaminated_bounds`."""
         clean = np.maximum(closure(counts) - self.fraction * self.profile, 0)
         estimate = perturb(clean, 1 / self.efficiency[batch])
         return Prediction(estimate, *contaminated_bounds(self.parameters, counts, batch, level))
 
 
 def fit_contamination(controls: Controls) -> ContaminatedFit:
-    """Fit the contaminated multinomial."""
+    r"""Fit reads as multinomial with mean :math:`(1-\eta)\,C(b \odot p) + \eta h`.
+
+    It is by maximum likelihood, with efficiencies b for each batch. Raises `InputError` if a
+    batch's mocks do not connect every taxon, or past `MAX_PARAMETERS`.
+    """
     return _fit(controls, dispersed=False)
 
 
 def fit_dm(controls: Controls) -> ContaminatedFit:
-    """Fit the contaminated Dirichlet-multinomial."""
+    r"""As `fit_contamination`, with Dirichlet-multinomial reads of concentration :math:`\kappa`."""
     return _fit(controls, dispersed=True)
 
 
@@ -144,10 +150,7 @@ def _check(controls: Controls, likelihood: Likelihood) -> None:
     present = controls.nominal > 0
     for batch in range(controls.n_batches):
         mixtures = present[controls.batch == batch]
-        linked = np.arange(present.shape[1]) == 0
-        for _ in linked:
-            linked = mixtures[mixtures[:, linked].any(axis=1)].any(axis=0)
-        if not linked.all():
+        if connected_components(mixtures.T @ mixtures, directed=False)[0] > 1:
             raise InputError(
                 f"The controls of batch {batch + 1} of {controls.n_batches} do not link every "
                 "taxon to the others, so some efficiencies cannot be estimated. Add a control "

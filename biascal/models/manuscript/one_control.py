@@ -42,13 +42,14 @@ class OneControlFit:
         return np.exp(lower / taxa), np.exp(upper / taxa)
 
     def predict(self, counts: Array, batch: Array, level: float) -> Prediction:
+        """Samples by taxa: reads over their batch's efficiency, with `one_control_bounds`."""
         bounds = one_control_bounds(counts, self.counts[batch], self.nominal[batch], level)
         estimate = perturb(closure(counts + PSEUDOCOUNT), 1 / self.efficiency[batch])
         return Prediction(np.where(counts.any(axis=-1, keepdims=True), estimate, np.nan), *bounds)
 
 
 def fit_one_control(controls: Controls) -> OneControlFit:
-    """Keep the `calibrators`; other controls are not used."""
+    """Keep the `calibrators` alone. Raises `InputError` if a batch has no mock of every taxon."""
     chosen = controls[calibrators(controls)]
     return OneControlFit(chosen.counts, chosen.nominal)
 
