@@ -247,10 +247,12 @@ chapter.table(
 # ## Is a mock what its label says?
 #
 # Before the fit, each mock is screened. One with almost no reads of its members fails. So does one
-# with most of its members starved, unless it is free of foreign reads and a replicate is near it.
-# One with many foreign reads is taken for a sample, and fails, unless something sets it apart: it
-# is near its recipe; or it is not far from the recipe, and near a replicate or a quarter of the
-# samples; or its typical member is twice as abundant as in three quarters of the samples.
+# that all but lacks most of them, at the square of the starved share, unless it is free of foreign
+# reads and a replicate is near it. One with many reads of taxa that no mock holds, or with mostly
+# foreign reads, is taken for a sample, and fails, unless something sets it apart: it is near its
+# recipe; or it is not far from the recipe, and near a replicate or a quarter of the samples; or its
+# typical member is twice as abundant as in three quarters of the samples. Beside fewer than four
+# samples, it fails only if it is mostly foreign and far from its recipe.
 #
 # The rest are fitted once with a small prior chance that a library's noise is enormous. A mock that
 # is near its recipe or a replicate always stays. Another fails if, once calibrated, it is not near

@@ -136,7 +136,8 @@ class _Propagation:
 
         self.reads = mocks.reads[self.library, self.taxon]
         self.molecules, self.loading = prior.molecules, np.zeros(n_taxa)
-        psi = self._dispersion(prior.molecules.median)[:, 0]
+        # From few molecules, or Student's tails would explain a bottleneck away before it is seen.
+        psi = self._dispersion(prior.molecules.median / np.exp(2 * prior.molecules.log_sd))[:, 0]
         self.reading, self.precision = np.log(self.reads + psi / 2), self.reads / psi + 0.5
         sizes = {name: len(taxa) for name, (taxa, _) in self.places.items()}
         sizes |= {"factor": n, "noise": len(self.reads)}

@@ -12,7 +12,7 @@ import numpy as np
 
 from biascal.models.base import Controls
 from biascal.models.lognormal.posterior import Mocks, detected, failure_chances
-from biascal.models.lognormal.priors import FAR, FEW_READS, FEWEST_READS, FOREIGN, NEAR, STARVED
+from biascal.models.lognormal.priors import FAR, FEWEST_READS, FOREIGN, NEAR, STARVED
 from biascal.simplex import Array, closure, l1_distance, perturb
 
 
@@ -50,7 +50,11 @@ def screen_controls(controls: Controls, spike_in: bool = False) -> Screening:
     agrees = is_replicate & (_distances(shares, shares) < NEAR) & ~np.eye(len(label), dtype=bool)
     replicated = (agrees & (held.sum(axis=1) >= FEWEST_READS)).any(axis=1)
     due = label * held.sum(axis=1, keepdims=True)
-    lacking, awaited = _starved(held, due).sum(axis=1), _starved(0 * held, due).sum(axis=1)
+    awaited = STARVED * due > 1
+    lacking = (awaited & (held < STARVED**2 * due)).sum(axis=1)
+    # Reads of another mock's members tell of a swap between mocks, which the model judges.
+    outside = 1 - seen.sum(axis=1) / np.maximum(controls.mocks.depth, 1)
+    suspect = (outside > FOREIGN) | (foreign > 0.5)
 
     verdicts = {}
     for row, depth in enumerate(controls.mocks.depth):
@@ -61,11 +65,11 @@ def screen_controls(controls: Controls, spike_in: bool = False) -> Screening:
             verdicts[row] = Verdict(
                 "fail", "Almost none of its reads are from its members: swapped?"
             )
-        elif foreign[row] > FOREIGN and _is_sample(controls, row, from_label[row], replicated[row]):
+        elif suspect[row] and _is_sample(controls, row, from_label[row], replicated[row]):
             verdicts[row] = Verdict(
                 "fail", f"{not_members}, and they look like the samples': swapped?"
             )
-        elif lacking[row] > awaited[row] / 2 and (foreign[row] > FOREIGN or not replicated[row]):
+        elif lacking[row] > awaited[row].sum() / 2 and (suspect[row] or not replicated[row]):
             verdicts[row] = Verdict(
                 "fail", f"{lacking[row]} of its members are missing: mislabelled?"
             )
@@ -89,10 +93,6 @@ def _distances(rows: Array, others: Array) -> Array:
     return np.array([l1_distance(row, others) for row in rows])
 
 
-def _starved(reads: Array, due: Array) -> Array:
-    return np.asarray((reads < STARVED * due) & (due > FEW_READS))
-
-
 def _is_sample(controls: Controls, row: int, from_label: float, replicated: bool) -> bool:
     """Whether nothing sets a control that is full of other taxa apart from the plate's samples.
 
@@ -103,9 +103,9 @@ def _is_sample(controls: Controls, row: int, from_label: float, replicated: bool
     samples, columns = controls.samples, np.flatnonzero(controls.nominal[row])
     if (from_label < NEAR and len(columns) > 1) or (replicated and from_label < FAR):
         return False
-    if not len(samples):
-        return bool(from_label > FAR)
     own = controls.mocks.reads[[row]][:, columns].toarray()[0]
+    if len(samples) < 4:  # too few for quartiles
+        return bool(from_label > FAR and own.sum() < controls.mocks.depth[row] / 2)
     theirs = samples.reads[:, columns].toarray()
     alike = np.quantile(l1_distance(closure(theirs + 1e-9), closure(own)), 0.25) < NEAR
     usual = np.quantile((theirs + 1) / samples.depth[:, None], 0.75, axis=0)
@@ -133,7 +133,7 @@ def _by_the_model(seen: Array, label: Array, batch: Array, vouched: Array) -> li
     def judge(row: int) -> Verdict:
         own, nearest = distance[row, row], int(distance[row].argmin())
         after = f"L1 distance {own:.2f} from its label once calibrated"
-        dropouts = np.flatnonzero(_starved(seen[row], due[row]))
+        dropouts = np.flatnonzero((seen[row] < STARVED * due[row]) & (STARVED * due[row] > 1))
         if len(seen) == 1:
             return Verdict("pass", "Holds its members; no peer.")
         if own > NEAR and not vouched[row]:
