@@ -22,6 +22,11 @@ from biascal.plate.shares import change_table, predict_shares, sample_table
 from biascal.plate.validate import hold_out
 from biascal.plate.verdict import judge_plate
 
+_WITHOUT_MOCKS = (
+    "The intervals are model-based. With no mock they assume the bias and noise of published "
+    "studies, so they are wide."
+)
+
 
 @documented(CalibrateOptions)
 def calibrate(counts: Source, **options: Unpack[CalibrateOptions]) -> Calibrated:
@@ -91,7 +96,7 @@ def calibrate_plate(plate: Plate, options: CalibrateOptions, counts: Source) -> 
         controls_used=int(fitted.kept.sum()),
         held_out=tested,
         further=further,
-        guarantee=plate.method.guarantee,
+        guarantee=plate.method.guarantee if len(fit.panel) else _WITHOUT_MOCKS,
         notices=(*notices, *shares.notices),
         methods_text=methods_text(plate, fitted, samples, tested),
         calibration=fitted.calibration,

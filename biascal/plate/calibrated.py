@@ -1,7 +1,7 @@
 """The result of `calibrate`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -97,20 +97,25 @@ class Calibrated(Result):
         return pd.DataFrame(shares.estimate.toarray(), shares.samples, shares.taxa, copy=False)
 
     def composition(self, n_taxa: int = 9) -> pd.DataFrame:
-        """Sample, taxon, observed and estimate, for the taxa most abundant before or after."""
+        """Sample, taxon, label, observed and estimate, for the most abundant taxa."""
         ranked = self.changes.set_index("taxon")[["observed", "estimate"]].max(axis=1)
         taxa, shares = ranked.nlargest(n_taxa).index, self.shares
         columns = shares.taxa.get_indexer(taxa)
         observed, estimate = (
             each[:, columns].toarray() for each in (shares.observed, shares.estimate)
         )
-        return long_table(shares.samples, taxa, observed=observed, estimate=estimate)
+        labels = np.tile(self.plate.labels(taxa), len(observed))
+        return long_table(shares.samples, taxa, label=labels, observed=observed, estimate=estimate)
 
     def one_sample(self, sample: str | None = None) -> pd.DataFrame:
-        """A sample's rows of `calibrated`; by default those of the median by measured share."""
+        """A sample's rows of `calibrated` that have reads or are measured, each with a `label`.
+
+        By default it is the median sample by measured share. Raises `KeyError` for an unknown id.
+        """
         order = self.samples["measured_share"].argsort(kind="stable")
         row = order[len(order) // 2] if sample is None else self.shares.samples.get_loc(sample)
-        return self.shares.table(slice(row, row + 1))
+        rows = replace(self.shares, abridged=True).table(slice(row, row + 1))
+        return rows.assign(label=self.plate.labels(rows["taxon"]))
 
     @cached_property
     def decontaminated_counts(self) -> FeatureCounts | None:

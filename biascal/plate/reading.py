@@ -1,7 +1,10 @@
 """What `calibrate`, `validate` and `impact` read, sorted into mocks, blanks and samples."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,8 @@ from biascal.defaults import STANDARD_ERROR
 from biascal.errors import InputError, listing
 from biascal.experiment import Experiment
 from biascal.io.calibration_file import SavedCalibration
-from biascal.io.labels import locate, nearest
+from biascal.io.labels import ANONYMOUS_FEATURE, abridged, locate, nearest
+from biascal.io.lineage import parse
 from biascal.io.load import Source, load_experiment
 from biascal.io.selection import choose
 from biascal.models.base import Controls, Settings
@@ -71,6 +75,19 @@ class Plate:
     def batch_code(self, name: str) -> int:
         """The code of a batch, which a saved calibration may not know."""
         return self.batches.index(name) if name in self.batches else NEW_BATCH
+
+    def labels(self, taxa: Iterable[str]) -> list[str]:
+        """Names to show. A sequence or a hash gets its lowest named rank and its column number."""
+
+        def label(taxon: str) -> str:
+            if not re.fullmatch(ANONYMOUS_FEATURE, taxon):
+                return abridged(taxon)
+            column = cast(int, self.taxa.get_loc(taxon))
+            named = [name for name in parse(self.experiment.lineages[column]).ranks if name]
+            short = taxon if len(taxon) <= 12 else f"no. {column + 1}"
+            return f"{named[-1]} ({short})" if named else abridged(taxon)
+
+        return [label(taxon) for taxon in taxa]
 
     def taxon(self, name: str, flag: str) -> int:
         """The column of a taxon that the user named. Raises `InputError` if there is none."""

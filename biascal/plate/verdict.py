@@ -1,7 +1,7 @@
 """One verdict on a plate, with its reasons."""
 
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -74,7 +74,7 @@ def judge_plate(
             *_controls(plate, fitted),
             *_mock_contents(plate, fitted, contaminants),
             *_samples(plate, fitted, samples),
-            *_changes(samples, changes),
+            *_changes(plate, samples, changes),
         ]
     )
 
@@ -158,8 +158,8 @@ def _mock_contents(plate: Plate, fitted: Fitted, contaminants: pd.DataFrame) -> 
         yield (
             "warn",
             f"Not in the mocks' label, yet {usual.sum():.0%} of their reads: "
-            f"{listing(usual.index, 4)}{beside}. Such a taxon is unmeasured. If it is a member, "
-            "add it to the label or match it with --name-map.",
+            f"{listing(plate.labels(usual.index), 4)}{beside}. Such a taxon is unmeasured. If it "
+            "is a member, add it to the label or match it with --name-map.",
         )
 
 
@@ -182,7 +182,7 @@ def _samples(plate: Plate, fitted: Fitted, samples: pd.DataFrame) -> Iterator[Re
         )
 
 
-def _changes(samples: pd.DataFrame, changes: pd.DataFrame) -> Iterator[Reason]:
+def _changes(plate: Plate, samples: pd.DataFrame, changes: pd.DataFrame) -> Iterator[Reason]:
     if not len(samples):
         yield "pass", "There are no samples besides the controls."
         return
@@ -190,15 +190,16 @@ def _changes(samples: pd.DataFrame, changes: pd.DataFrame) -> Iterator[Reason]:
     if removed[most] > 0:
         yield (
             "pass",
-            f"{percent(removed.mean())} of the average sample's reads were removed as "
-            f"contaminants; the most was {percent(removed[most])}, in {samples['sample'][most]!r}.",
+            f"Removed as contaminants: {percent(removed.mean())} of the average sample's reads. "
+            f"The most was {percent(removed[most])}, in {samples['sample'][most]!r}.",
         )
     else:
         yield "pass", "No reads were removed as contaminants."
     measured = samples["measured_share"].median()
+    top = changes[changes["mean_change"] >= 0.0005].head(3)
     moved = "; ".join(
-        f"{row.taxon!r} from {percent(row.observed)} to {percent(row.estimate)}"
-        for row in changes[changes["mean_change"] >= 0.0005].head(3).itertuples()
+        f"{name!r} from {percent(row.observed)} to {percent(row.estimate)}"
+        for name, row in zip(plate.labels(top["taxon"]), top.itertuples(), strict=True)
     )
     yield (
         "pass",
@@ -209,6 +210,12 @@ def _changes(samples: pd.DataFrame, changes: pd.DataFrame) -> Iterator[Reason]:
     )
 
 
-def percent(share: object) -> str:
-    """Two significant digits, as in 0.0012% or 15%."""
-    return np.format_float_positional(100 * float(share), 2, fractional=False, trim="-") + "%"  # type: ignore[arg-type]
+def percent(share: Any) -> str:
+    """A share to two significant digits.
+
+    >>> [percent(share) for share in (0, 0.00002, 0.00123, 0.456, 1)]
+    ['0%', 'under 0.01%', '0.12%', '46%', '100%']
+    """
+    if 0 < share < 1e-4:
+        return "under 0.01%"
+    return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"

@@ -101,15 +101,16 @@ def all_samples(composition: pd.DataFrame) -> Figure:
         {"observed": "As sequenced", "estimate": "Calibrated"},
     )
     shares = {side: composition[side].to_numpy().reshape(-1, len(taxa)) for side in sides}
+    names = composition["label"][: len(taxa)]
     after, ids = shares["estimate"], composition["sample"].to_numpy()[:: len(taxa)]
     order = np.lexsort((-after.max(axis=1), after.argmax(axis=1)))[:: -(-len(ids) // MOST_SAMPLES)]
     figure = Figure((6.8, 3.8))
     panels, edges = figure.subplots(2, sharex=True), np.arange(len(order) + 1)
     for axes, (side, title) in zip(panels, sides.items(), strict=True):
         tops = np.c_[shares[side][order].cumsum(axis=1), np.ones(len(order))]
-        layers = zip(tops.T, [*_FILLS[: len(taxa)], "#E4E4E4"], [*taxa, "all others"], strict=True)
+        layers = zip(tops.T, [*_FILLS[: len(taxa)], "#E4E4E4"], [*names, "all others"], strict=True)
         for top, colour, name in reversed(list(layers)):
-            step = StepPatch(top, edges, facecolor=colour, linewidth=0, label=label(name, 26))
+            step = StepPatch(top, edges, facecolor=colour, linewidth=0, label=label(name, 38))
             axes.add_artist(step)  # unlike `stairs`, this does not trace the path for its limits
         axes.set(title=title, xlim=(0, len(order)), ylim=(0, 1), xticks=[])
         axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
@@ -126,17 +127,23 @@ def all_samples(composition: pd.DataFrame) -> Figure:
 def one_sample(rows: pd.DataFrame) -> Figure:
     """A sample's abundant taxa with their intervals, from its rows of `calibrated`.
 
-    Above, shares within the measured taxa, with bounds for all at once. Below, shares of the
-    whole sample on a log scale, with bounds for one taxon at a time.
+    One panel has shares within the measured taxa, with bounds for all at once. The other has
+    shares of the whole sample on a log scale, with bounds for one taxon at a time. The panel with
+    the tighter bounds comes first.
     """
     measured = rows[rows["status"] == "measured"]
     panel = measured.assign(observed=measured["observed"] / measured["observed"].sum())
     panel = panel.assign(**{end: panel[f"panel_{end}"] for end in ("estimate", "lower", "upper")})
-    views = {"Among the measured taxa": panel.dropna(subset="estimate")}
-    if len(measured) < len(rows) or views["Among the measured taxa"].empty:
-        seen = rows[rows["estimate"] > 0]
-        views[_WHOLE] = seen.assign(lower=seen["taxon_lower"], upper=seen["taxon_upper"])
-    views = {title: table.nlargest(10, "estimate") for title, table in views.items() if len(table)}
+    views = {"Among the measured taxa, all at once": panel}
+    if len(measured) < len(rows):
+        views[_WHOLE] = rows.assign(lower=rows["taxon_lower"], upper=rows["taxon_upper"])
+    shown = [(title, t[t["estimate"] > 0].nlargest(10, "estimate")) for title, t in views.items()]
+    shown.sort(
+        key=lambda view: (
+            (view[1]["upper"] - view[1]["lower"]).sum() / (view[1]["estimate"].sum() or 1)
+        )
+    )
+    views = {title: table for title, table in shown if len(table)}
     heights = [len(table) + 1 for table in views.values()] or [1]
     figure = Figure((6.8, 0.6 * len(heights) + 0.18 * sum(heights) + 0.3))
     panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
@@ -148,7 +155,7 @@ def one_sample(rows: pd.DataFrame) -> Figure:
         axes.plot(
             table["observed"], places, "x", color="black", markersize=4.5, label="as sequenced"
         )
-        name_rows(axes, table["taxon"])
+        name_rows(axes, table.get("label", table["taxon"]))
         axes.set(title=title, xlim=(0, None))
         if title == _WHOLE:
             axes.set_xlim(table["estimate"].min() / 30, 1)

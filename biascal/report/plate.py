@@ -48,6 +48,7 @@ def _before_and_after(page: Page, result: Calibrated) -> None:
     )
     names = {"observed": "as sequenced", "estimate": "calibrated", "subtracted": "taken out"}
     moved = result.changes.head(6)[["taxon", *names]].rename(columns=names)
+    moved["taxon"] = result.plate.labels(moved["taxon"])
     page.text("The taxa that moved most, as mean shares of a sample:")
     page.table(_as_percent(moved, list(names.values())))
 
@@ -65,7 +66,9 @@ def _taken_out(page: Page, result: Calibrated) -> None:
         )
         shares = [name for name in _CONTAMINANT_SHARES if name in table]
         shown = table.filter(["taxon", "source", "blanks_with_it", "mocks_with_it", *shares])
-        page.table(_as_percent(shown, shares), 8, "contaminants.csv")
+        shown = shown.head(8).assign(taxon=result.plate.labels(shown["taxon"].head(8)))
+        page.table(_as_percent(shown, shares))
+        page.text(f"All {len(table):,}, with their evidence, are in contaminants.csv.", "aside")
     if samples["subtracted_share"].max() > 0.01:
         page.text("The samples that lost most:")
         worst = samples.nlargest(5, "subtracted_share").dropna(axis="columns", how="all")
@@ -81,11 +84,12 @@ _CONTAMINANT_SHARES = ("reagent_profile", "mean_share_in_samples", "part_subtrac
 def _intervals(page: Page, result: Calibrated) -> None:
     page.heading("How sure are the shares?")
     page.text(result.guarantee)
-    if len(result.shares.panel) < len(result.shares.taxa):
+    if 0 < len(result.shares.panel) < len(result.shares.taxa):
         page.text(
             "A taxon that no mock holds has an unknown efficiency, so its interval is wide, and it "
             "widens every share of the whole sample. Shares among the measured taxa do not suffer "
-            "from this: they are the panel columns of calibrated.csv."
+            "from this: they are the panel columns of calibrated.csv. Its widest bounds, for all "
+            "taxa of the whole sample at once, are not shown here."
         )
     rows = result.one_sample()
     page.figure(
