@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,6 +84,15 @@ class Controls:
     def members(self) -> Array:
         """The columns of the taxa that some mock holds."""
         return np.flatnonzero(self.nominal.any(axis=0))
+
+
+class Verdict(NamedTuple):
+    """`reason` may hold `{other}`, another library, and `{taxa}`, for the caller to name."""
+
+    verdict: Literal["pass", "warn", "fail"]
+    reason: str
+    other: int = -1
+    taxa: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,22 @@ class Libraries:
         """By cell: its taxon."""
         return np.asarray(self.reads.indices)
 
+    @cached_property
+    def shares(self) -> Array:
+        """By cell: its share of its library."""
+        return np.asarray(self.reads.data / self.depth[self.row])
+
+    @cached_property
+    def mean_shares(self) -> Array:
+        """By taxon: its mean share of the libraries."""
+        return self.sum_columns(self.shares) / max(len(self), 1)
+
+    def only(self, cells: Array) -> Self:
+        """The same libraries with only the cells that are marked."""
+        reads = self.table(self.reads.data * cells).copy()
+        reads.eliminate_zeros()
+        return type(self)(reads, *self._parts()[1:])
+
     def sum_rows(self, by_cell: Array) -> Array:
         """Sum values by cell within each library."""
         return np.bincount(self.row, by_cell, len(self))

@@ -1,14 +1,20 @@
 """All reads that do not come from the specimen, and what they leave of its own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
 
-from biascal.models.contamination.cross_talk import CrossTalk, fit_cross_talk
+from biascal.models.contamination import priors
+from biascal.models.contamination.cross_talk import CrossTalk
+from biascal.models.contamination.reagents import Reagents
+from biascal.models.contamination.spills import mock_share
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array
+
+_LEAST_KEPT = 1e-3  # of a cell, so that no taxon is deleted outright
 
 
 class OwnLimits(NamedTuple):
@@ -22,35 +28,116 @@ class OwnLimits(NamedTuple):
 
 @dataclass(frozen=True)
 class Background:
-    """The fitted sources of unwanted reads."""
+    """The fitted sources of unwanted reads. A library's result depends on it and on no other.
+
+    Attributes
+    ----------
+    reagents, reagents_of_batch
+        The sets of reagents; and for each batch, and last a new one, its set or -1 for none.
+    mock
+        By taxon: the members' shares of the mock as sequenced.
+    with_mock
+        By taxon: the ratio to the members' reads of a foreign taxon that comes with the mock, as a
+        member's second sequence does. Bounds allow for it wherever members are; estimates keep it.
+    mock_is_foreign
+        The samples do not ordinarily hold all its members, so one that does may have had a spill.
+    subtract
+        If false, estimates keep all reads; the limits are the same.
+    """
 
     cross_talk: CrossTalk
+    reagents: tuple[Reagents, ...]
+    reagents_of_batch: Array
+    mock: Array
+    with_mock: Array
+    mock_is_foreign: bool = False
+    subtract: bool = True
 
     def own_reads(self, libraries: Libraries) -> Array:
-        """By cell: the estimate of the specimen's own reads."""
-        return np.maximum(libraries.reads.data - self.cross_talk.expected(libraries), 0)
+        """By cell: the reads less the posterior median of the unwanted ones."""
+        seen = libraries.reads.data
+        if not self.subtract:
+            return np.asarray(seen)
+        unwanted = self.reagent_reads(libraries) + self.cross_talk.expected(libraries)
+        return np.asarray(np.maximum(seen - unwanted, _LEAST_KEPT * seen))
 
-    def own_limits(self, libraries: Libraries, miss: float, at_once: bool) -> OwnLimits:
-        """Limits that fail with chance `miss`, in one cell or, if `at_once`, in any of a row."""
-        seen, cells = libraries.reads.data, np.diff(libraries.reads.indptr)
-        chance = miss / np.maximum(cells * at_once, 1)
-        leaked = self.cross_talk.limit(libraries, chance)
-        z = -ndtri(chance)[libraries.row]
-        least = np.maximum(seen - leaked - z * np.sqrt(leaked) - 1, 0)
-        return OwnLimits(least, seen, libraries.sum_rows(least), libraries.depth)
+    def reagent_reads(self, libraries: Libraries, unconfirmed: bool = False) -> Array:
+        """By cell: the posterior median of the reads from reagents, `unconfirmed` ones or not."""
+        share = np.zeros(libraries.reads.nnz)
+        for reagents, own, cells in self._by_reagents(libraries):
+            if reagents.confirmed or unconfirmed:
+                listed, split, _ = reagents.split(own)
+                share[cells[listed]] = split.exceeded(0.5)
+        return np.asarray(share * libraries.reads.data)
 
     def reagent_share(self, libraries: Libraries) -> Array:
         """By library: the estimated share of its reads that came from reagents."""
-        return np.zeros(len(libraries))
+        reads = libraries.sum_rows(self.reagent_reads(libraries, unconfirmed=True))
+        return np.asarray(reads / np.maximum(libraries.depth, 1))
+
+    def leaked_mock(self, libraries: Libraries) -> Array:
+        """By library: the share that is the mock, on a plate where that is out of the ordinary."""
+        return mock_share(libraries, self.mock * self.mock_is_foreign)
+
+    def own_limits(self, libraries: Libraries, miss: float, at_once: bool) -> OwnLimits:
+        """Model-based limits that fail with chance `miss`: in one cell or, `at_once`, in a row.
+
+        At once, half of `miss` goes evenly to all taxa, and half by the reads that each has.
+        """
+        seen, total = libraries.reads.data, libraries.sum_rows
+        chance = np.full(len(seen), miss)
+        if at_once:
+            chance *= (libraries.shares + 1 / libraries.n_taxa) / 2
+        most, mean, least = np.zeros((3, len(seen)))
+        for reagents, own, cells in self._by_reagents(libraries):
+            listed, split, novel = reagents.split(own)
+            most[cells], cells = novel.exceeded(chance[cells]), cells[listed]
+            most[cells] = np.maximum(most[cells], split.exceeded(chance[cells]))
+            mean[cells] = split.whole + (1 - split.whole) * split._replace(whole=0).exceeded(0.5)
+            least[cells] = split.exceeded(1 - miss) * reagents.confirmed
+
+        stray = self.cross_talk.limit(libraries, chance)
+        stray += 1 - ndtri(chance) * np.sqrt(stray)
+        from_mock = np.minimum(self._from_mock(libraries), seen)
+        unwanted = np.minimum(most * seen + stray + from_mock, seen)
+        mean, least = np.minimum(mean * seen, unwanted), least * seen
+        # The cells' departures from their means are independent, but for what came with the mock.
+        more = total(mean + from_mock) + np.sqrt(
+            total(np.maximum(unwanted - mean - from_mock, 0) ** 2)
+        )
+        fewer = total(mean) - np.sqrt(total(np.maximum(mean - least, 0) ** 2))
+        least_total = libraries.depth - np.minimum(more, total(unwanted))
+        return OwnLimits(seen - unwanted, seen, least_total, libraries.depth - np.maximum(fewer, 0))
 
     def for_taxa(self, index: Array) -> Self:
         """The same for another table; `index` is each taxon's old column, or -1 if it is new."""
-        return replace(self, cross_talk=self.cross_talk.for_taxa(index))
+        new = np.full(len(self.mock) + 1, -1)
+        new[index] = np.arange(len(index))
+        moved = (replace(each, taxa=new[each.taxa]) for each in self.reagents)
+        return replace(
+            self,
+            cross_talk=self.cross_talk.for_taxa(index),
+            reagents=tuple(each.among(each.taxa >= 0) for each in moved),
+            mock=np.append(self.mock, 0)[index],
+            with_mock=np.append(self.with_mock, 0)[index],
+        )
 
+    def _from_mock(self, libraries: Libraries) -> Array:
+        """By cell: the most reads that came with the mock's members, or in a spill of the mock."""
+        seen, row, column = libraries.reads.data, libraries.row, libraries.column
+        members, spilt = (
+            libraries.sum_rows(seen * (self.mock > 0)[column]),
+            self.leaked_mock(libraries),
+        )
+        # A library whose members are most of it is a mock, or is like one in its own right.
+        spilt *= libraries.depth * (members < priors.LEAKED[1] * libraries.depth)
+        expected = members[row] * self.with_mock[column] + spilt[row] * self.mock[column]
+        return np.asarray(expected * np.exp(2 * priors.LEAK_SCATTER))
 
-def fit_background(controls: Any, spike_in: bool = False) -> tuple[Background, None]:
-    """Learn from the mocks, blanks and samples of `controls`; any of them may be empty."""
-    plate = controls.mocks + controls.samples
-    pool = plate.sum_columns(plate.reads.data / plate.depth[plate.row]) / max(len(plate), 1)
-    absent = (controls.nominal == 0) & (controls.nominal.any(axis=0) | (not spike_in))
-    return Background(fit_cross_talk(controls.mocks, absent, pool, controls.n_batches)), None
+    def _by_reagents(self, libraries: Libraries) -> Iterator[tuple[Reagents, Libraries, Array]]:
+        """Each set of reagents, its libraries, and which cells those have."""
+        which = self.reagents_of_batch[libraries.batch]
+        for each in np.unique(which[which >= 0]):
+            rows = which == each
+            own = libraries if rows.all() else libraries[rows]
+            yield self.reagents[each], own, np.flatnonzero(rows[libraries.row])

@@ -41,19 +41,19 @@ class CrossTalk:
 
     def expected(self, libraries: Libraries) -> Array:
         """By cell: the reads that an estimate subtracts. None unless the mocks measured some."""
-        rate = np.minimum(
-            np.nan_to_num(self.rate), min(self._exceeded(0.5), priors.MOST_CROSS_TALK)
-        )
-        return (libraries.depth * rate[libraries.batch])[libraries.row] * self.pool[
-            libraries.column
-        ]
+        rate = np.where(self.rate < priors.MOST_CROSS_TALK, self.rate, 0)
+        rate = np.minimum(rate, self._exceeded(0.5))[libraries.batch]
+        return np.asarray((libraries.depth * rate)[libraries.row] * self.pool[libraries.column])
 
     def limit(self, libraries: Libraries, chance: Array) -> Array:
-        """By cell: the mean reads that cross-talk exceeds with its library's `chance`."""
-        worse = np.fmax(self.rate / (self.rate[-1] + priors.CROSS_TALK[0]), 1)
-        rate = (self._exceeded(chance) * worse[libraries.batch])[libraries.row]
-        share = np.minimum(rate * _sources(self.pool)[libraries.column], priors.MOST_CROSS_TALK)
-        return share * libraries.depth[libraries.row]
+        """By cell: the mean reads that cross-talk exceeds with the cell's `chance`."""
+        worse = np.fmax(self.rate / (self.rate[-1] + priors.CROSS_TALK[0]), 1)[libraries.batch]
+        share = (
+            self._exceeded(chance) * worse[libraries.row] * _sources(self.pool)[libraries.column]
+        )
+        return np.asarray(
+            np.minimum(share, priors.MOST_CROSS_TALK) * libraries.depth[libraries.row]
+        )
 
     def for_taxa(self, index: Array) -> Self:
         """The same for another table; `index` is each taxon's old column, or -1 if it is new."""

@@ -6,23 +6,13 @@ taken for mislabelled.
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 import numpy as np
 
-from biascal.models.base import Controls
+from biascal.models.base import Controls, Verdict
 from biascal.models.lognormal.posterior import Mocks, detected, failure_chances
 from biascal.models.lognormal.priors import FAR, FEWEST_READS, FOREIGN, NEAR, STARVED
 from biascal.simplex import Array, closure, l1_distance, perturb
-
-
-class Verdict(NamedTuple):
-    """`reason` may hold `{other}`, another library, and `{taxa}`, for the caller to name."""
-
-    verdict: Literal["pass", "warn", "fail"]
-    reason: str
-    other: int = -1
-    taxa: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

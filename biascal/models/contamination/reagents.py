@@ -1,0 +1,228 @@
+r"""Reagents as fitted, and what they imply for any one library.
+
+A library has a level :math:`c`, the share of its reads that reagents are expected to take. A
+contaminant turns up in it with some prevalence, at a log-normal multiple of :math:`c`. The same
+taxon may be in the specimen, with a prevalence and a log-normal law of its own.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import expit, log_expit, ndtr, ndtri, softmax
+
+from biascal.models.contamination import priors
+from biascal.models.libraries import Libraries
+from biascal.simplex import Array
+
+_MOST_MARKERS = 60
+_LOG_ODDS = np.linspace(-13, 5, 46)
+_LOG_LEVELS = log_expit(_LOG_ODDS)
+_LOG_READS = np.linspace(-13, 21, 35)
+_GRID_VARIANCE = np.diff(_LOG_ODDS[:2])[0] ** 2 / 12
+# Contaminants go missing together, from a library that drew few molecules.
+_WEIGHT_OF_ABSENCE = 0.4
+
+
+def normal_density(deviation: Array, variance: Array | float) -> Array:
+    """The density of a normal variable with mean zero."""
+    return np.asarray(np.exp(-(deviation**2) / (2 * variance)) / np.sqrt(2 * np.pi * variance))
+
+
+def detection(log_reads: Array) -> Array:
+    """The chance that a taxon with these expected reads is in the table: even at about five."""
+    return np.asarray(expit(log_reads - 1.5))
+
+
+class Law(NamedTuple):
+    """By taxon: the chance of being there, and then the mean and variance of the log share."""
+
+    prevalence: Array
+    log_mean: Array
+    log_variance: Array
+
+    def of(self, index: Array | tuple) -> Self:
+        return type(self)(*(part[index] for part in self))
+
+    def density(self, logs: Array, noise: Array) -> Array:
+        """Of being there at these logs, read with the variance `noise`."""
+        return self.prevalence * normal_density(logs - self.log_mean, self.log_variance + noise)
+
+
+class Dilution(NamedTuple):
+    """The level's log odds are `log_odds` - `exponent` x log biomass, give or take `sd`.
+
+    Where biomass is unknown they are `usual_log_odds`, give or take `usual_sd`. A biomass that
+    was too low to measure is below its stated limit, or else below `least_biomass`.
+    """
+
+    log_odds: float
+    exponent: float
+    sd: float
+    usual_log_odds: float
+    usual_sd: float
+    least_biomass: float
+
+    def prior(self, biomass: Array) -> tuple[Array, Array]:
+        """By library: the mean and s.d. of the level's log odds."""
+        censored = biomass <= 0
+        log_biomass = np.log(np.where(biomass == 0, self.least_biomass, np.abs(biomass)))
+        mean = self.log_odds - self.exponent * (log_biomass - censored)
+        sd, known = np.hypot(self.sd, censored * self.exponent), np.isfinite(mean)
+        return np.where(known, mean, self.usual_log_odds), np.where(known, sd, self.usual_sd)
+
+    def log_own_share(self, biomass: Array) -> Array:
+        """By library: the log of the part that its biomass says is the specimen; 0 if unknown."""
+        return np.where(np.isnan(biomass + self.exponent), 0, log_expit(-self.prior(biomass)[0]))
+
+
+class Level(NamedTuple):
+    """The posterior mean and variance of the log level."""
+
+    mean: Array
+    variance: Array
+
+
+class Split(NamedTuple):
+    """The posterior of some cells' reagent reads.
+
+    They are all of a cell with the chance `whole`. Otherwise they follow `part`, a law for their
+    share of the cell, cut off at one.
+    """
+
+    whole: Array
+    part: Law
+
+    def exceeded(self, chance: Array | float) -> Array:
+        """The share of each cell that its reagent reads exceed with this chance."""
+        prevalence, mean, sd = *self.part[:2], np.sqrt(self.part.log_variance)
+        fits, left = ndtr(-mean / sd), (chance - self.whole) / np.maximum(1 - self.whole, 1e-12)
+        below = fits - left * (1 - prevalence * (1 - fits)) / np.maximum(prevalence, 1e-12)
+        share = np.exp(np.minimum(mean + sd * ndtri(np.clip(below, 0, 1)), 0))
+        return np.where(left > 0, share, 1)
+
+
+@dataclass(frozen=True)
+class Reagents:
+    """The reagents of one batch.
+
+    Attributes
+    ----------
+    taxa
+        The columns of the contaminants. The next three run along it.
+    marker
+        The weight of each in judging a library's level; zero for most.
+    reagent, own
+        The laws of its share of the level, and of its share of a specimen.
+    novel
+        For contaminants not among `taxa`: their number in a library, and their law.
+    dilution
+        The prior of the level.
+    confirmed
+        False if the evidence is enough for the bounds, but not for subtracting.
+    """
+
+    taxa: Array
+    marker: Array
+    reagent: Law
+    own: Law
+    novel: Law
+    dilution: Dilution
+    confirmed: bool = True
+
+    @property
+    def expected(self) -> Array:
+        """Along `taxa`: each contaminant's mean multiple of the level."""
+        prevalence, mean, variance = self.reagent
+        return np.asarray(prevalence * np.exp(mean + np.minimum(variance, 1) / 2))
+
+    def places(self, libraries: Libraries) -> tuple[Array, Array]:
+        """Which cells are of contaminants, and their places in `taxa`."""
+        place = np.full(libraries.n_taxa, -1)
+        place[self.taxa] = np.arange(len(self.taxa))
+        cells = np.flatnonzero(place[libraries.column] >= 0)
+        return cells, place[libraries.column[cells]]
+
+    def levels(self, libraries: Libraries) -> tuple[Level, Level]:
+        """Each library's level; and by cell, the level as the library's other cells show it."""
+        centre, sd = self.dilution.prior(libraries.biomass)
+        log_posterior = -2.5 * np.log1p(((_LOG_ODDS - centre[:, None]) / sd[:, None]) ** 2 / 4)
+        log_reads = np.log(np.maximum(libraries.depth, 1))[:, None] + _LOG_LEVELS
+        markers = self.reagent._replace(prevalence=self.reagent.prevalence * self.marker)
+
+        def log_absence(law: Law, log_reads: Array) -> Array:
+            chance = law.prevalence * detection(log_reads + law.log_mean)
+            return np.asarray(_WEIGHT_OF_ABSENCE * np.log1p(-chance))
+
+        all_absent = log_absence(markers.of(self.marker > 0), _LOG_READS[:, None]).sum(axis=1)
+        log_posterior += np.interp(log_reads, _LOG_READS, all_absent)
+
+        cells, place = self.places(libraries)
+        cells, place = cells[self.marker[place] > 0], place[self.marker[place] > 0]
+        row, reads = libraries.row[cells], libraries.reads.data[cells, None]
+        law, size = markers.of((place, None)), np.log(reads) - log_reads[row]
+        # A cell that is the specimen's own still says that reagents gave no more than it holds.
+        beyond = expit(1.7 * (law.log_mean - size) / np.sqrt(law.log_variance + 1 / reads))
+        as_own = priors.EXCEPTION[0] / priors.EXCEPTION[1] * (1 - law.prevalence * beyond)
+        of_cell = np.log(law.density(size, 1 / reads + _GRID_VARIANCE) + as_own)
+        summing = csr_array((np.ones(len(row)), (row, np.arange(len(row)))), (len(sd), len(row)))
+        log_posterior += summing @ (of_cell - log_absence(law, log_reads[row]))
+
+        level = _moments(log_posterior)
+        by_others = Level(*(part[libraries.row] for part in level))
+        by_others.mean[cells], by_others.variance[cells] = _moments(log_posterior[row] - of_cell)
+        return level, by_others
+
+    def split(self, libraries: Libraries) -> tuple[Array, Split, Split]:
+        """The cells of contaminants and their posterior; then every cell's, for a novel one."""
+        row, reads = libraries.row, libraries.reads.data
+        level = self.levels(libraries)[1]
+        size, noise = np.log(libraries.shares) - level.mean, level.variance + 1 / reads
+        each = np.minimum(self.novel.prevalence / np.diff(libraries.reads.indptr)[row], 1)
+        novel = Law(each, self.novel.log_mean - size, self.novel.log_variance + noise)
+
+        cells, place = self.places(libraries)
+        law, own, size, noise = (
+            self.reagent.of(place),
+            self.own.of(place),
+            size[cells],
+            noise[cells],
+        )
+        part = Law(law.prevalence, law.log_mean - size, law.log_variance + noise)
+        own_share = self.dilution.log_own_share(libraries.biomass)[row[cells]]
+        of_specimen = np.log(libraries.shares[cells]) - own_share
+        exception = priors.EXCEPTION[0] / priors.EXCEPTION[1] * (law.prevalence + own.prevalence)
+        as_own = own.density(of_specimen, 1 / reads[cells]) + exception
+        as_own *= 1 - law.prevalence * ndtr(part.log_mean / np.sqrt(part.log_variance))
+        as_reagent = law.density(size, noise)
+        whole = as_reagent / (as_reagent + as_own + 1e-300)
+        return cells, Split(whole, part), Split(np.zeros(len(reads)), novel)
+
+    def among(self, kept: Array) -> Self:
+        """The same with only some of `taxa`."""
+        laws = {"reagent": self.reagent.of(kept), "own": self.own.of(kept)}
+        return replace(self, taxa=self.taxa[kept], marker=self.marker[kept], **laws)
+
+
+def choose_markers(chance: Array, law: Law) -> Array:
+    """The likeliest and commonest reagents, each weighted by its chance."""
+    marker = chance * (chance >= min(0.3, chance.max(initial=0)))
+    marker[np.argsort(-marker * law.prevalence * np.exp(law.log_mean / 2))[_MOST_MARKERS:]] = 0
+    return np.asarray(marker)
+
+
+def reagent_chances(sets: Iterable[Reagents], n_taxa: int) -> Array:
+    """By taxon: the largest chance, in any of the sets, that its reads are from reagents."""
+    chance = np.zeros(n_taxa)
+    for each in sets:
+        found = each.reagent.prevalence / (each.reagent.prevalence + each.own.prevalence)
+        chance[each.taxa] = np.maximum(chance[each.taxa], found)
+    return chance
+
+
+def _moments(log_posterior: Array) -> Level:
+    chance = softmax(log_posterior, axis=1)
+    mean = chance @ _LOG_LEVELS
+    return Level(mean, chance @ _LOG_LEVELS**2 - mean**2 + _GRID_VARIANCE)
