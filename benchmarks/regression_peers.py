@@ -36,7 +36,7 @@ PENALTIES = np.geomspace(1e5, 1, 25)
 
 def run():
     """Every row: work, ours_s, peer, peer_s, agree, and peak_mb where memory is measured."""
-    return [*costea(), *large(), *growth()]
+    return [*costea(), *growth()]
 
 
 def costea():
@@ -78,14 +78,9 @@ def costea():
     return [*rows, {**row, "agree": None if converged else False, "peak_mb": peak}]
 
 
-def large():
-    """Ten columns, the default model and 999 permutations; then with 250 specimens."""
-    return [_simulated(1000, 2000, 2), _simulated(1000, 2000, 250)]
-
-
 def growth():
-    """The usual size, then ten and a hundred times the samples, or the taxa."""
-    sizes = [(100, 300), (1000, 300), (10_000, 300), (100, 3000), (100, 30_000)]
+    """The usual size, then ten times the samples or the taxa, in tables with few zeros."""
+    sizes = [(100, 300), (1000, 300), (100, 3000), (1000, 2000)]
     return [_simulated(samples, taxa, 2) for samples, taxa in sizes]
 
 

@@ -20,6 +20,7 @@ from biascal.io.costea import phase2
 from biascal.regression.design import build_design
 from biascal.regression.formula import parse
 from biascal.regression.solution import Data
+from biascal.simplex import closure
 
 PLAIN = "0 + Specimen + Protocol"
 
@@ -28,7 +29,8 @@ PLAIN = "0 + Specimen + Protocol"
 class Scenario:
     """A design and how to simulate it. `shared` gives columns whose levels share noise.
 
-    `errors(rng, shape)` draws log-scale noise of a kind that the model does not assume.
+    `errors(rng, shape)` draws log-scale noise of a kind that the model does not assume,
+    and `reported` turns the counts into the table that a pipeline would give.
     """
 
     sheet: pd.DataFrame
@@ -38,6 +40,7 @@ class Scenario:
     shared: dict = field(default_factory=dict)
     null: str = "Protocol"
     errors: Callable = lambda _, shape: np.zeros(shape)
+    reported: Callable = lambda counts: counts
 
     def study(self, rng, null=False):
         """Counts, and the true coefficients."""
@@ -54,7 +57,9 @@ class Scenario:
         counts, truth = simulate(design, rng, extra=extra, **settings)
         taxa = [f"taxon{number:04}" for number in range(settings["taxa"])]
         names = design.coefficients[0]
-        return pd.DataFrame(counts, self.sheet.index, taxa), pd.DataFrame(truth, names, taxa)
+        return pd.DataFrame(self.reported(counts), self.sheet.index, taxa), pd.DataFrame(
+            truth, names, taxa
+        )
 
     def fit(self, counts, **options):
         slopes = [c for c in self.sheet if self.sheet[c].dtype.kind == "f"]
@@ -77,6 +82,7 @@ def scenarios():
     nested["Lab"] = nested["Site"] + nested["Protocol"]
     sparse = 2.5 * (rng.random((2, 60)) < 0.1)
     shallow = np.where(usual["Protocol"] == "P1", 20_000, 1000)
+    gap = {"depth": 3 * shallow, "spread": 2.5}
     return {
         "usual": Scenario(usual),
         "no bias at all": Scenario(usual, simulation={"bias": 0.0}),
@@ -97,6 +103,15 @@ def scenarios():
         "one protocol 20 times deeper": Scenario(usual, simulation={"depth": shallow}),
         "small group twice as noisy": Scenario(
             uneven, simulation={"noise": np.where(second, 0.6, 0.3)[:, None]}
+        ),
+        "small group noisier in its own way": Scenario(
+            uneven,
+            simulation={"noise": 0.3 * np.exp(np.outer(second, rng.normal(0.7, 0.5, 60)))},
+            errors=lambda rng, shape: np.outer(rng.normal(0, 0.4, 22) * second, sparse[0] / 2.5),
+        ),
+        "shares, 20 times deeper": Scenario(usual, simulation=gap, reported=closure),
+        "rare reads filtered, 20 times deeper": Scenario(
+            usual, simulation=gap, reported=lambda counts: counts * (counts > 2)
         ),
         "20 pairs": Scenario(crossed(1, Specimen=20, Protocol=2), simulation={"depth": 3000}),
         "mocks of 3 in 8 taxa": Scenario(
@@ -133,7 +148,7 @@ def random_labels(trials):
 
 def simulations(studies, only):
     """Coverage of bias and of specimens' coefficients, and rejections of a term that is null."""
-    print(f"{'':<30} default width specimens  poisson    lsq multinom cluster | reject any-taxon")
+    print(f"{'':<38} default width specimens  poisson    lsq multinom cluster | reject any-taxon")
     others = [{"model": name} for name in ("poisson", "least-squares", "multinomial")]
     others.append({"intervals": "cluster"})
     for name, scenario in scenarios().items():
@@ -148,7 +163,8 @@ def simulations(studies, only):
             row.append(coverage(fit.coefficients[~is_bias], truth)[0])
             for options in others:
                 plain = options.get("model") in ("least-squares", "multinomial")
-                if number % 10 or (plain and "|" in scenario.formula):
+                refused = "shares" in name and options.get("model") in ("poisson", "multinomial")
+                if number % 10 or refused or (plain and "|" in scenario.formula):
                     row.append(np.nan)
                 else:
                     table = scenario.fit(counts, draws=100, **options).coefficients
@@ -159,7 +175,7 @@ def simulations(studies, only):
             ]
             rows.append([*row, test["p_value"] <= 0.05, test["taxa_found"] > 0])
         cover, width, *rest = pd.DataFrame(rows).mean()
-        print(f"{name:<30}{cover:8.1%}{width:6.2f}", *(f"{x:8.1%}" for x in rest), flush=True)
+        print(f"{name:<38}{cover:8.1%}{width:6.2f}", *(f"{x:8.1%}" for x in rest), flush=True)
 
 
 if __name__ == "__main__":

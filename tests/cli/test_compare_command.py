@@ -106,9 +106,14 @@ def test_bad_input_names_its_cause_and_writes_nothing(folder, capsys, formula, f
 
 
 def test_the_notebook_gives_the_commands_results(folder):
-    assert run(PLAIN, "--test", "Protocol", "--unit", "Specimen") == 0
+    assert run(PLAIN, "--test", "Protocol", "--unit", "Specimen", "--reference", "Protocol=P2") == 0
     parameters = {"counts": "counts.csv", "samples": "sheet.csv", "formula": PLAIN}
-    parameters |= {"test": "Protocol", "unit": "Specimen", "output": "notebook"}
+    parameters |= {
+        "test": "Protocol",
+        "unit": "Specimen",
+        "reference": "Protocol=P2",
+        "output": "notebook",
+    }
     notebook = Execution(bundled("notebooks/templates/compare.py"), parameters, folder.parent).run()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert "simulated" not in "".join(output.data.get("text/markdown", "") for output in outputs)
