@@ -22,7 +22,7 @@ from biascal.regression.formula import name, parse
 from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.least_squares import distorted
 from biascal.regression.multinomial import goodness_of_fit
-from biascal.regression.permutation import Plan, plan_test
+from biascal.regression.permutation import Untestable, plan_test
 from biascal.regression.solution import Solution, closed
 from biascal.regression.term_tests import run_test
 
@@ -68,19 +68,18 @@ def compare(
     unit, columns = options["unit"] or "sample", list(dict.fromkeys(options["harmonise"]))
     _check_model(model, prepared, options["pseudocount"])
     scheme = _choose_intervals(model, prepared, options["intervals"])
-    plans = [plan_test(design, term, units, unit) for term in options["test"]]
     references = References.of(prepared, columns) if columns else None
 
     names, contrasts = design.coefficients
     absent_rows = options["all_rows"] or len(names) * len(experiment.taxa) <= MOST_ROWS
     with workers(options["jobs"], options["scheduler"]):
+        tests, taxon_tests, on_tests = _run_tests(prepared, options)
         solution, penalty = _fit(prepared, options)
         fits = [(solution, scheme)]
         if model == "multinomial" or (model == "least-squares" and distorted(solution)):
             fits.append((fit_logistic_normal(design, data), _choose_intervals("poisson", prepared)))
         estimates = Estimates(prepared, fits, options["level"], options["draws"], seed)
         coefficients = estimates.table(names, contrasts, absent_rows)
-        tests, taxon_tests = _run_tests(plans, prepared, options["permutations"], seed)
         harmonised = bridge(prepared, references, options["level"], seed) if references else None
         shares = variance_shares(design, data)
         points = ordination(
@@ -123,7 +122,7 @@ def compare(
         shares,
         points.set_axis(design.sheet.index).loc[prepared.ids],
         harmonised,
-        tuple(map(worded, [*prepared.notices, *_notices(tests, record, absent_rows)])),
+        tuple(map(worded, [*prepared.notices, *_notices(record, absent_rows), *on_tests])),
         estimates,
         arguments={"counts": counts, "samples": samples, "formula": formula, **options},
     )
@@ -139,7 +138,7 @@ def _fit(prepared: Prepared, options: Any) -> tuple[Solution, float | None]:
         penalties, losses = cross_validate(fit, design, data, prepared.units, rng)
         penalty = float(penalties[losses.argmin()])
     solution = fit(design, data) if penalty is None else fit(design, data, penalty)
-    if not solution.converged:
+    if not (solution.converged and len(solution.cells)):
         raise FitError(
             f"The {options['model']} fit did not converge, as when samples have almost no taxa in "
             "common. Try --penalty 1, a simpler formula, or a coarser --rank."
@@ -161,7 +160,7 @@ def _effects(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).reset_index()
 
 
-def _notices(tests: pd.DataFrame, record: dict[str, Any], absent_rows: bool) -> list[str]:
+def _notices(record: dict[str, Any], absent_rows: bool) -> list[str]:
     notices = []
     if record["envelope"] and record["model"] == "least-squares":
         notices.append(
@@ -178,11 +177,7 @@ def _notices(tests: pd.DataFrame, record: dict[str, Any], absent_rows: bool) -> 
             f"The tables of samples by taxa pass {MOST_WIDE_CELLS:,} cells, so they are not saved "
             "as CSV. --all-rows saves them."
         )
-    return notices + [
-        f"{row.term} has so few rearrangements that p cannot fall below {row.smallest_p:.2g}: the "
-        "test can show nothing at the 5% level without more units."
-        for row in tests[tests["smallest_p"] > 0.05].itertuples()
-    ]
+    return notices
 
 
 def _check_model(model: str, prepared: Prepared, pseudocount: float | None) -> None:
@@ -215,17 +210,29 @@ def _choose_intervals(model: str, prepared: Prepared, asked: str | None = None) 
     return asked or ("posterior" if honest else "residual")
 
 
-def _run_tests(
-    plans: list[Plan], prepared: Prepared, permutations: int, seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    rows, parts = [], []
-    for plan in plans:
-        found = run_test(plan, prepared.data, permutations, np.random.default_rng(seed))
+def _run_tests(prepared: Prepared, options: Any) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The two tables and their notices. A test that cannot be made need not stop harmonising."""
+    rows, parts, notices, unit = [], [], [], options["unit"] or "sample"
+    for term in options["test"]:
+        try:
+            plan = plan_test(prepared.design, term, prepared.units, unit)
+            rng = np.random.default_rng(options["seed"])
+            found = run_test(plan, prepared.data, options["permutations"], rng)
+        except Untestable as reason:
+            if not options["harmonise"]:
+                raise
+            rows.append([term, np.nan, np.nan, "withheld", unit, 0, np.nan, np.nan, 0])
+            notices.append(str(reason))
+            continue
         how = plan.method, plan.unit, plan.n_units, found.smallest_p, found.share
-        discoveries = int((found.taxon_q <= 0.05).sum())
-        rows.append([plan.written, found.statistic, found.p_value, *how, discoveries])
+        rows.append([term, found.statistic, found.p_value, *how, int(sum(found.taxon_q <= 0.05))])
         values = found.taxon_statistic, found.taxon_p, found.taxon_q
         part = prepared.by_taxon(dict(zip(_TAXON_TESTS[2:], values, strict=True)))
-        parts.append(part.reset_index().assign(term=plan.written)[_TAXON_TESTS])
+        parts.append(part.reset_index().assign(term=term)[_TAXON_TESTS])
+        if found.smallest_p > 0.05:
+            notices.append(
+                f"{term} has so few rearrangements that p cannot fall below {found.smallest_p:.2g}: "
+                "the test can show nothing at the 5% level without more units."
+            )
     taxa = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_TAXON_TESTS)
-    return pd.DataFrame(rows, columns=_TESTS), taxa
+    return pd.DataFrame(rows, columns=_TESTS), taxa, notices

@@ -132,6 +132,8 @@ class Comparison(Result):
         lines += [
             f"Test of {row.term}: p = {row.p_value:.3g} by {row.method}; {row.taxa_found} taxa at "
             "a false discovery rate of 5%."
+            if row.n_units
+            else f"Test of {row.term}: withheld, as the data cannot support one."
             for row in self.tests.itertuples()
         ]
         return "\n".join([*lines, *(self.harmonised.summary() if self.harmonised else ())])

@@ -86,8 +86,9 @@ class _Fit:
             system = System(cells, weights, self.precision, null)
             step = system.solve(weights * working, -self.precision * now.bias, tolerance=1e-3)
             change = cells.predict(step)
-            largest = np.abs(change).max()
+            largest = np.abs(change[weights > 1e-6]).max(initial=0.0)  # a zero may fall for ever
             length = min(1.0, 3 / max(largest, 1.0)) if number else 1.0
+            length *= 0.6 if number > 2 * _VARIANCE_STEPS else 1.0  # it may be going to and fro
             now = Parameters(*(old + length * new for old, new in zip(now, step, strict=True)))
             logs += length * change
             scores = weights * (working - change)

@@ -36,6 +36,10 @@ _TAXA_FOR_NOISE = 500
 _POOLED_DF = 12  # what a taxon's noise gains from having the pooled noise for a floor
 
 
+class Untestable(InputError):
+    """The design or the data cannot support a test of the term."""
+
+
 class Outcome(NamedTuple):
     statistic: float
     p_value: float
@@ -61,9 +65,7 @@ class Plan(Relabelling):
 def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
     """Choose the permutations for a term, given all terms that do not contain it.
 
-    In order of preference: labels move among units that agree in every other term, which is
-    exact; or, where that leaves too little to move, what the other terms do not explain of the
-    labels is permuted (between units) or has its sign flipped (within units).
+    Raises `InputError` if the formula lacks the term, and `Untestable` if it has no replication.
     """
     term = _find(design, written)
     formula, label = design.formula, design.groups(term)
@@ -89,7 +91,7 @@ def plan_test(design: Design, written: str, units: Array, unit: str) -> Plan:
     labels = full.layout.bias[first, layout.bias.shape[1] :]
     nuisance = Nuisance(group, layout.bias[first][:, steady])
     if (moves := choose_relabelling(labels, nuisance, units[first], unit)) is None:
-        raise InputError(
+        raise Untestable(
             f"--test {written}: with {unit} as the independent unit, {name(term)} has no "
             "replication apart from the other terms, so it cannot be tested. Each of its levels "
             "needs more units, or --unit must be a finer one, such as the library."
@@ -113,14 +115,14 @@ def permutation_test(
 
     Raises
     ------
-    InputError
+    Untestable
         If no taxon varies.
     """
     means = closed(summing(plan.codes, plan.codes.max() + 1)) @ values
     residuals = _removed(plan.nuisance, means.multiply(weights > 0))
     length = np.sqrt(residuals.power(2).sum(axis=0))
     if not (varies := length > 1e-6).any():
-        raise InputError(f"--test {plan.written}: no taxon varies beyond the other terms.")
+        raise Untestable(f"--test {plan.written}: no taxon varies beyond the other terms.")
     residuals = residuals[:, varies].multiply(np.sqrt(weights[varies]) / length[varies]).tocsc()
     share = ((orthonormal(plan.nuisance.remove(plan.tested)).T @ residuals) ** 2).sum()
     share /= weights[varies].sum()

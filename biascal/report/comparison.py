@@ -73,7 +73,10 @@ def _tests(page: Page, result: Comparison) -> None:
     page.heading("Tests")
     headings = {"term": "term", "p_value": "p", "share": "share", "taxa_found": "taxa found"}
     page.table(result.tests[list(headings)].rename(columns=headings))
-    page.bullets(f"{r.term}: {r.method} ({r.n_units:,} units)." for r in result.tests.itertuples())
+    rows = result.tests.itertuples()
+    page.bullets(
+        f"{r.term}: {r.method}{f' ({r.n_units:,} units)' * (r.n_units > 0)}." for r in rows
+    )
     page.text(
         "Each term is tested by permutation, given the terms that do not contain it. The share is "
         "of the variation between units that those terms leave. Taxa are found at a false "

@@ -186,3 +186,11 @@ def test_the_chapter_tells_another_labs_story(tmp_path, references):
     text = "\n".join(prose + [output.data.get("text/markdown", "") for output in outputs])
     assert f"{references} of its specimens" in text
     assert not [word for word in ("Costea", "Phase", "stool", "Li et", " nan") if word in text]
+
+
+def test_a_test_that_one_reference_cannot_support_is_withheld_and_the_table_written(tmp_path):
+    counts, sheet = bridges.simulate_pairs(np.random.default_rng(0), 0.8, 0.3, specimens=3)
+    result = compare(counts, keeping(sheet, ["S0"]), PLAIN, test="Protocol", harmonise="Protocol")
+    assert result.tests.p_value.isna().all() and "no replication" in result.notices[-1]
+    result.save(tmp_path, report=False)
+    assert "withheld" in result.summary() and len(pd.read_csv(tmp_path / "harmonised.csv")) == 6
