@@ -21,6 +21,7 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 20) 
     terms = list(terms or result.bias_terms[:4])
     rows = result.coefficients[result.coefficients["term"].isin(terms)].dropna(subset="estimate")
     clear = rows["estimate"].abs() - (rows["upper"] - rows["estimate"]).fillna(0)
+    clear -= 100 * (rows["reason"] != "")  # those that rest on the prior come last
     chosen = clear.groupby(rows["taxon"]).max().nlargest(taxa).index
     rows = rows[rows["taxon"].isin(chosen)]
     order = rows.groupby("taxon")["estimate"].first().sort_values().index
@@ -30,7 +31,7 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 20) 
         part = rows[rows["term"] == term]
         places = order.get_indexer(part["taxon"])
         axes.axvline(1, color=GREY, linewidth=0.8)
-        folds = np.exp(part[["estimate", "lower", "upper"]].clip(-12, 12))
+        folds = np.exp(part[["estimate", "lower", "upper"]].clip(-5, 5))
         axes.hlines(places, folds["lower"], folds["upper"], color=BLUE)
         axes.plot(folds["estimate"], places, "o", color=BLUE, markersize=3.5)
         axes.set_title(label(term, 24))
@@ -98,7 +99,7 @@ def residuals(result: Comparison, most: int = 6000) -> Figure:
     """Residuals against fitted proportions, and each sample's typical residual."""
     table = result.residual_cells.cells
     fitted, left = result.fitted_cells.cells.data, table.data
-    cells = np.flatnonzero(fitted > 0)
+    cells = np.flatnonzero((fitted > 0) & (abs(left) > 1e-6))  # a lone sample fits exactly
     cells = np.random.default_rng(0).permutation(cells)[:most]
     figure = Figure((7, 3))
     first, second = figure.subplots(1, 2)
@@ -111,7 +112,7 @@ def residuals(result: Comparison, most: int = 6000) -> Figure:
         title="Each taxon in each sample",
     )
     squares = pd.Series((table**2).sum(axis=1), result.residual_cells.ids) / np.diff(table.indptr)
-    typical = (squares**0.5).dropna().sort_values()
+    typical = (squares[squares >= 1e-6 * squares.max()].dropna() ** 0.5).sort_values()
     second.plot(np.arange(1, len(typical) + 1), typical, ".")
     second.set(xlabel="Rank", ylabel="Root mean square residual", ylim=(0, None))
     second.set_title(f"Samples (largest: {label(typical.index[-1], 24)})")

@@ -231,8 +231,8 @@ def _run_tests(prepared: Prepared, options: Any) -> tuple[pd.DataFrame, pd.DataF
         parts.append(part.reset_index().assign(term=term)[_TAXON_TESTS])
         if found.smallest_p > 0.05:
             notices.append(
-                f"{term} has so few rearrangements that p cannot fall below {found.smallest_p:.2g}: "
-                "the test can show nothing at the 5% level without more units."
+                f"{term} has so few rearrangements that p cannot fall below "
+                f"{found.smallest_p:.2g}: the test can show nothing at the 5% level without more units."
             )
     taxa = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_TAXON_TESTS)
     return pd.DataFrame(rows, columns=_TESTS), taxa, notices

@@ -33,8 +33,8 @@ class Harmonised:
     intervals
         `sample, taxon, estimate, lower, upper` for each taxon with reads, at `level`.
     coverage
-        By sample: its share in taxa that references hold (`adjusted`), and in those of which they
-        hold only relatives (`by_relatives`).
+        By sample: its share in taxa that references measure (`adjusted`), and in those that they
+        hold only traces or relatives of (`by_relatives`).
     references, unlinked
         How many specimens bridge the levels, and the samples that none links to the reference.
     held_out, verdicts

@@ -33,6 +33,7 @@ IMPLAUSIBLE_VARIANCE = 3.0  # libraries that differ by much more are hardly of o
 LARGEST_LOG_RATIO = 3.0  # twentyfold; efficiencies seldom differ by more
 SCATTER_PRIOR = 4.0  # degrees of freedom behind equal quirks in all taxa and references
 LEVEL_VARIANCE = 100.0
+CLEAR_VARIANCE = 0.5  # of counting, up to which a reference covers a taxon: four reads a side
 RATIOS_FOR_VARIANCES, REFERENCES_FOR_VARIANCES = 250, 8
 
 
@@ -74,7 +75,7 @@ class Bridge(NamedTuple):
 
     effect: Array  # the posterior mean of the protocol's log effect
     variance: Array  # of a new specimen's log ratio about it, without counting
-    covered: Array  # a reference holds the taxon
+    covered: Array  # a reference holds enough of the taxon to measure it
     borrowed: Array  # a reference holds it or a relative
     variances: Variances
 
@@ -106,7 +107,10 @@ def fit_bridge(ratios: LogRatios, clades: Array) -> Bridge:
     variance = 1 / (1 / variances.effect.sum() + information) + variances.quirk.sum()
     variance += np.log1p(np.bincount(ratios.taxon, ratios.error - counting, count) / (held + 1))
     borrowed = np.any([np.isin(row, row[taxa]) for row in clades], axis=0)
-    return Bridge(effect, variance, held > 0, borrowed, variances)
+    clear = counting + variances.bottleneck * ratios.libraries / ratios.share < CLEAR_VARIANCE
+    return Bridge(
+        effect, variance, np.bincount(ratios.taxon, clear, count) > 0, borrowed, variances
+    )
 
 
 def most_informative(ratios: LogRatios) -> LogRatios:

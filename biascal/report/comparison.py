@@ -49,15 +49,15 @@ def comparison_page(result: Comparison) -> str:
     if result.fit["unit"] == "sample":
         page.text(
             "Every row was taken as independent. If some are repeated runs of one library, or the "
-            "question is about labs in general, name that column with --unit.",
+            "question is about labs in general, name that column as the unit.",
             "aside",
         )
     for notice in result.notices:
         page.text(notice, "warn")
-    _tests(page, result)
-    _bias(page, result)
     if result.harmonised:
         _harmonised(page, result.harmonised)
+    _tests(page, result)
+    _bias(page, result)
     _checks(page, result)
     page.text(
         "The model of bias is that of McLaren, Willis and Callahan (2019, eLife 8:e46923); the "
@@ -102,7 +102,8 @@ def _bias(page: Page, result: Comparison) -> None:
         page.figure(
             plots.coefficients(result, drawn[start : start + 2]),
             f"The most clearly biased taxa. The {100 * fit['level']:g}% intervals hold for one "
-            f"taxon at a time, and are {result.guarantee}. All are in coefficients.csv.",
+            f"taxon at a time, and are {result.guarantee}. Folds are drawn up to "
+            "150; all are in coefficients.csv.",
         )
     if len(terms) > len(drawn):
         page.text(f"The first {len(drawn)} of {len(terms)} terms are drawn.", "aside")
@@ -129,6 +130,14 @@ def _harmonised(page: Page, harmonised: Harmonised) -> None:
             "Each point is two levels of one specimen, harmonised with a bias learnt from other "
             "specimens. Blue points, below the line, came closer; red ones did not.",
         )
+    page.heading("The samples that the references cover least", 3)
+    least = harmonised.coverage.nsmallest(5, "adjusted").map("{:.0%}".format).reset_index()
+    page.table(least.set_axis(["sample", "covered", "by relatives or traces"], axis=1))
+    page.text(
+        "Every sample's cover is in harmonised-share.csv, and each share's interval in "
+        "harmonised-intervals.csv.",
+        "aside",
+    )
 
 
 def _checks(page: Page, result: Comparison) -> None:

@@ -119,9 +119,9 @@ def test_relatives_lend_their_effect_and_the_cover_is_stated():
     named, unnamed = (harmonised(c, alone) for c in (counts, counts.set_axis(range(150), axis=1)))
     rest = sheet[4:]
     assert distance(named.table, rest) < 0.7 * distance(unnamed.table, rest)
-    held = counts[:4].sum() > 0
+    held = counts[:4].groupby(sheet.Specimen).min().max() >= 4
     np.testing.assert_allclose(named.adjusted, counts.T[held].sum() / counts.T.sum(), atol=0.02)
-    assert named.coverage.by_relatives[4:].min() > 0.1 and not unnamed.coverage.by_relatives.any()
+    assert named.coverage.by_relatives[4:].min() > 0.1 > unnamed.coverage.by_relatives.max()
     assert "Agreement is not truth" in named.summary()[-1]
 
 
