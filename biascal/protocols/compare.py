@@ -232,7 +232,7 @@ def _run_tests(prepared: Prepared, options: Any) -> tuple[pd.DataFrame, pd.DataF
         if found.smallest_p > 0.05:
             notices.append(
                 f"{term} has so few rearrangements that p cannot fall below "
-                f"{found.smallest_p:.2g}: the test can show nothing at the 5% level without more units."
+                f"{found.smallest_p:.2g}: the test needs more units to show anything at 5%."
             )
     taxa = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=_TAXON_TESTS)
     return pd.DataFrame(rows, columns=_TESTS), taxa, notices
