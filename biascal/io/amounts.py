@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from biascal.errors import InputError
 from biascal.io.features import FeatureTable
@@ -24,7 +24,7 @@ _UNDO: list[tuple[str, Callable[[Array], Array]]] = [
 
 def without_summaries(table: FeatureTable, known: Known) -> FeatureTable:
     """Set aside what only its values betray: a sum or mean of the others, and dates."""
-    at = _summary(table.values.T.tocsr())
+    at = _summary(table.values.T)
     if at is not None and loose(table.samples[at]) not in known:
         rows = np.arange(len(table.samples)) != at
         table = replace(
@@ -68,15 +68,15 @@ def with_kind(table: FeatureTable, excluded: Sequence[str]) -> FeatureTable:
     )
 
 
-def _summary(values: csr_array) -> int | None:
+def _summary(values: csr_array | csc_array) -> int | None:
     """The column that is, in every row, the sum of the others; or an outer one that is the mean."""
     totals, n_others = values.sum(axis=1), values.shape[1] - 1
     by_column = values.sum(axis=0)
-    if np.count_nonzero(by_column) < 4 or len(np.unique(values.data)) < 8:
+    if np.count_nonzero(by_column) < 4 or len(np.unique(values.data[:9999])) < 8:
         return None
     rounding = 0.01 * sums_to(by_column, 100).all()  # of percentages to two places
     for at, times in ((int(by_column.argmax()), 1), (0, n_others), (n_others, n_others)):
-        column = values[:, [at]].toarray()[:, 0]
+        column = values @ (np.arange(n_others + 1) == at).astype(float)
         fits = (abs(column - (totals - column) / times) <= 1e-4 * column + rounding).all()
         if fits and np.count_nonzero(column) > 2:
             differ = times == 1 or (values.max(axis=1).toarray() > 1.1 * column).any()

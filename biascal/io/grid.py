@@ -51,8 +51,10 @@ class Grid:
 
     def text(self, codes: Array) -> list[str]:
         """The text of some cells."""
-        words = self.words.take(np.ascontiguousarray(codes)).to_pylist()
-        return [word if word.isascii() and word[:1] != "'" else _as_typed(word) for word in words]
+        at, distinct = pd.factorize(codes)
+        words = self.words.take(distinct).to_pylist()
+        words = [word if word.isascii() and word[:1] != "'" else _as_typed(word) for word in words]
+        return np.array(words, object)[at].tolist()
 
     def column(self, position: int) -> list[str]:
         """One column's text."""
@@ -70,8 +72,9 @@ class Grid:
     def count(self, which: Array, axis: int) -> Array:
         """How many cells hold one of these words, in each column (axis 0) or row (axis 1)."""
         codes = self.codes
-        unlike_zero = (which != which[ZERO])[codes.data].astype(np.int32)
-        counts = csc_array((unlike_zero, codes.indices, codes.indptr), codes.shape).sum(axis)
+        at = np.flatnonzero((which != which[ZERO])[codes.data])  # few, as most cells are numbers
+        places = codes.indices[at] if axis else np.searchsorted(codes.indptr, at, "right") - 1
+        counts = np.bincount(places, minlength=codes.shape[1 - axis])
         return codes.shape[axis] - counts if which[ZERO] else counts
 
     @cached_property
@@ -139,12 +142,12 @@ class GridBuilder:
         self.name, self._words = name, [pa.array([zero, ""], pa.large_string())]
         self._cells, self._n_words, self._n_cells = [np.zeros((3, 0), np.int32)], 2, 0
 
-    def add(self, words: pa.Array, word: Array, row: Array, column: Array | int) -> None:
+    def add(self, words: pa.Array, word: Array, row: Array, column: Array) -> None:
         """Put `words[word]` at these places."""
         words = pc.utf8_trim(words.cast(pa.large_string()), " \t\r\n\xa0\u202f\u200b\ufeff\u3000")
         codes = pc.index_in(words.fill_null(""), self._words[0]).fill_null(-1).to_numpy()
         codes = np.where(codes < 0, self._n_words + np.arange(len(words)), codes)[word]
-        cells = np.array(np.broadcast_arrays(codes, row, column), np.int32)[:, codes != ZERO]
+        cells = np.array([part[codes != ZERO] for part in (codes, row, column)], np.int32)
         self._n_words, self._n_cells = self._n_words + len(words), self._n_cells + cells.shape[1]
         check_cells(self._n_cells, self.name)
         self._words.append(words.fill_null(""))

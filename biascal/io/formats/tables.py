@@ -92,7 +92,7 @@ def _naming(grid: Grid, numeric: Array, pattern: str) -> list[int]:
 
 
 def _distinct(grid: Grid, column: int) -> int:
-    return len(set(grid.column(column)) - {""})
+    return len(set(grid.text(pd.unique(grid.column_codes(column)))) - {""})
 
 
 def _long_columns(grid: Grid, numeric: Array, known: Known) -> tuple[list[int], int, int] | None:
