@@ -69,9 +69,7 @@ def assign_columns(
     if not len(nominal) and not saved:
         return Columns(labels, nominal, pd.DataFrame(columns=MATCH_COLUMNS))
     nominal = nominal.div(nominal.sum(axis=1), axis=0)
-    matcher = Matcher(
-        Search(table), labels, rank, name_map, nominal[: 0 if spike_in else None], own
-    )
+    matcher = Matcher(Search(table), labels, rank, name_map, nominal, own, spike_in)
     old = matcher.find(saved, saved)
     optional = may_be_unseen(nominal, matcher.search) if is_standard else []
     new = matcher.find(list(nominal.columns), optional)

@@ -34,13 +34,15 @@ class Evidence:
         return bool(self.in_controls[feature] > least)
 
 
-def weigh_controls(table: FeatureTable, nominal: pd.DataFrame, matched: Iterable[int]) -> Evidence:
+def weigh_controls(
+    table: FeatureTable, nominal: pd.DataFrame, matched: Iterable[int], spike_in: bool
+) -> Evidence:
     """The evidence of the controls that resemble a mock, by the features `matched` so far."""
     totals, ids = table.totals, pd.Index(table.samples)
     weight = np.divide(1, totals, out=np.zeros(len(ids)), where=totals > 0)
     in_members = table.values[:, sorted(matched)].sum(axis=1) * weight
     is_other = ~ids.isin(nominal.index)
-    is_mock = ~is_other & (in_members > _LIKE_A_MOCK)
+    is_mock = ~is_other & (in_members > (0 if spike_in else _LIKE_A_MOCK))
     means = (weight * rows / max(rows.sum(), 1) @ table.values for rows in (is_mock, is_other))
     in_controls, elsewhere = means
     expected = nominal.loc[ids[is_mock]].mul(in_members[is_mock], axis=0).mean().dropna()

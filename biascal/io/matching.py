@@ -22,16 +22,18 @@ _BY_MAP = "--name-map (columns member and feature)"
 
 @dataclass
 class Matcher:
-    """`labels` are the features' names at `rank`. `controls` has the nominal shares of the
-    libraries that hold their members alone, and `own` a saved calibration's own features.
+    """`labels` are the features' names at `rank`, and `own` a saved calibration's own features.
+
+    With `spike_in`, the controls hold other taxa too, so their reads cast no doubt on a match.
     """
 
     search: Search
     labels: list[str]
     rank: int | None
     name_map: NameMap
-    controls: pd.DataFrame
+    nominal: pd.DataFrame
     own: Mapping[str, Sequence[str]]
+    spike_in: bool
 
     def __post_init__(self) -> None:
         self._whole_genus = self.rank is not None and self.rank <= GENUS
@@ -51,16 +53,16 @@ class Matcher:
             calls = self.search.by_taxon(member, self._whole_genus)
             found[member] = {at: calls[at] for at in calls if self._whole_genus or at not in taken}
         taken, given_away = set().union(*found.values()), set().union(*mapped.values())
-        self.evidence = weigh_controls(self.search.table, self.controls, taken)
+        self.evidence = weigh_controls(self.search.table, self.nominal, taken, self.spike_in)
         for member in (m for m in members if m not in mapped):
-            held = {at: HELD for at in self._held(member) if at not in taken}
+            held = {at: HELD for at in self._held(member, found[member]) if at not in taken}
             widened = self._widened(found[member] | held)
             found[member] = {at: widened[at] for at in widened.keys() - given_away}
         found = {member: dict(sorted(found[member].items())) for member in members}
         self._settle_shared(found)
         excused = {*mapped, *(optional if any(found.values()) else ())}
         self._refuse_unmatched([m for m in members if not found[m] and m not in excused], taken)
-        self._refuse_outweighed(found)
+        self._refuse_outweighed({} if self.spike_in else found)
         return found
 
     def columns(self, found: dict[str, Found], saved: dict[str, Found]) -> dict[str, str]:
@@ -95,14 +97,17 @@ class Matcher:
             )
         return dict.fromkeys(features, MAPPED)
 
-    def _held(self, member: str) -> set[int]:
+    def _held(self, member: str, named: Found) -> set[int]:
         """The other names of a member under which these controls, or the saved ones, hold it."""
         position = self.search.position
         ids = {id: position[id] for id in self.own.get(member, ()) if id in position}
         kin = set(self.search.relatives(member) if ids else ())
         # ASV_7 may be another sequence in another run.
         held = {at for id, at in ids.items() if at in kin or not re.fullmatch(r"\D{0,8}\d+", id)}
-        calls = self.search.possible_calls(member, self._whole_genus)
+        calls = self.search.possible_calls(member, self._whole_genus and not self.spike_in)
+        if self.spike_in:  # a native relative is likelier, unless it outweighs the member
+            shares, least = self.evidence.in_controls, self.evidence.share(named)
+            calls = [at for at in calls if self.search.taxa[at].species and shares[at] > least]
         return held | {at for at in calls if self.evidence.holds(at, member)}
 
     def _widened(self, found: Found) -> Found:
@@ -130,8 +135,8 @@ class Matcher:
             strains = len({parse(m).label() for m in members}) == 1
             if not any(own) and (self._whole_genus or strains or evidence == {MAPPED}):
                 continue
-            least = min(map(self.evidence.share, own))
-            if evidence != {GENUS_ONLY} or not all(own) or self.evidence.share(shared) > least / 20:
+            is_trace = self.evidence.share(shared) <= min(map(self.evidence.share, own)) / 20
+            if evidence != {GENUS_ONLY} or not all(own) or not (is_trace or self.spike_in):
                 raise InputError(
                     f"{self.search.table.name}: {self._describe(shared)} is ambiguous, as it could "
                     f"be any of the members {listing(members)}. {self._remedy()}."

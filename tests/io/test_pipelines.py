@@ -249,6 +249,8 @@ def test_the_closing_studies_ids_and_lineages(public):
 def test_a_species_split_from_a_member_joins_it_only_where_the_controls_hold_it():
     found = load_experiment("bracken_spizizenii.tsv", **ZYMO)
     assert found.counts["Bacillus subtilis"].tolist() == PLAIN["Bacillus subtilis"].tolist()
+    spiked = load_experiment("bracken_spizizenii.tsv", spike_in=True, **ZYMO)
+    assert spiked.counts.equals(found.counts)
     saved = {"members": list(found.own_features), "own_features": found.own_features}
     assert load_experiment("bracken_spizizenii.tsv", **saved).counts.equals(found.counts)
     elsewhere = PLAIN.assign(**{"Bacillus spizizenii": [3, 0, 1, 900, 700]})

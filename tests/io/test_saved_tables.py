@@ -197,3 +197,16 @@ def test_any_dialect_of_any_counts(
     path = tmp_path_factory.mktemp("dialect") / "table.txt"
     text.to_csv(path, sep=separator, encoding=encoding)
     assert load_experiment(path, blanks=["00"]).counts.to_dict() == table.to_dict()
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize("dtype", [int, float])
+def test_runs_of_zeros_leave_every_other_cell_in_its_place(saved, separator, dtype):
+    rng = np.random.default_rng(0)
+    filled = rng.random((7, 150)) < np.array([0, 0.01, 0.03, 0.1, 0.3, 0.9, 0.02])[:, None]
+    ids = [f"s{at}" + f"{separator}0" * 12 for at in range(7)]  # zeros in quotes are text
+    table = pd.DataFrame(filled * rng.choice([1, 10, 100, 2000], filled.shape), ids, dtype=dtype)
+    path = saved(table.add_prefix("ASV").to_csv(sep=separator, index_label="sample"))
+    found = load_experiment(path).counts
+    assert list(found.index) == ids
+    np.testing.assert_array_equal(found, table)
