@@ -139,7 +139,7 @@ def test_a_calibration_that_does_not_hold_up_fails_everywhere(run):
 
 
 def test_whole_number_parts_are_accepted(run):
-    assert len(run("leak_counts.csv --nominal parts_nominal.csv").table("bias")) == 4
+    assert len(run("leak_counts.csv --nominal parts_nominal.csv").table("controls")) == 3
 
 
 def test_gut_samples_are_refused_as_mocks_even_beside_blanks(public, tmp_path, capsys):
