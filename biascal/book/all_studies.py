@@ -39,7 +39,7 @@ class Study(NamedTuple):
 
 def load_studies() -> dict[str, Study]:
     """Each public study whose mocks have a recipe. Of Costea's, only the mock's ten species."""
-    costea = plates.costea() | {"spike_in": False}
+    costea: dict[str, Any] = plates.costea() | {"spike_in": False}
     costea["counts"] = closure(costea["counts"][costea["nominal"].columns]) + 0 * costea["nominal"]
     tables: dict[str, Any] = {
         "Brooks": plates.brooks(),

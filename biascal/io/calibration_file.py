@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class SavedCalibration:
     biomass_column: str | None
     standard: str | None
     fitted: Calibration
-    own_features: dict[str, list[str]] = field(default_factory=dict)
+    own_features: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def save(self, path: str | Path) -> None:
         """Write the file that `--calibration` reads."""

@@ -14,7 +14,7 @@ from biascal.io.calibration_background import background_from_version_1, stored_
 from biascal.io.json_numbers import Section, plain
 from biascal.models.lognormal.priors import NOISE_SPREAD, PRIORS, LogNormal
 from biascal.models.lognormal.scales import summarised
-from biascal.simplex import closure
+from biascal.simplex import Array, closure
 
 _RUN_SD = np.geomspace(0.02, 1.0, 9)  # the values that `batch_sd_weight` weighs
 
@@ -90,6 +90,7 @@ def _decoded(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if dtype := {"f": float, "i": int, "b": bool}.get(value["type"]):
-        array = np.array(value["values"].split(), float).astype(dtype).reshape(value["shape"])
+        flat = np.array(value["values"].split(), float)
+        array: Array = flat.astype(dtype).reshape(value["shape"])
         return array if array.ndim else array.item()
     return {name: _decoded(part) for name, part in value.items() if name != "type"}

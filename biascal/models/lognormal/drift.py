@@ -10,7 +10,7 @@ from biascal.models.lognormal import priors
 from biascal.models.lognormal.errors import run_error
 from biascal.models.lognormal.fit import LognormalFit
 from biascal.models.lognormal.priors import PRIORS, LogNormal
-from biascal.simplex import Array
+from biascal.simplex import Array, l1_distance
 
 _FLAT = 1e-3  # the precision of a log efficiency that no control informs
 
@@ -39,7 +39,7 @@ class Readings(NamedTuple):
 
     def among(self, mixtures: Array) -> Array:
         """Which controls have one of these compositions."""
-        return np.isclose(self.nominal[:, None], mixtures).all(axis=2).any(axis=1)
+        return np.asarray((l1_distance(self.nominal[:, None], mixtures) < 1e-6).any(axis=1))
 
     def beside(self, mixtures: Array, variance: float) -> "Readings":
         """With the `variance` of a mixture's effect, unless it cancels against these `mixtures`."""

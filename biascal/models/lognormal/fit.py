@@ -1,15 +1,15 @@
 """The default method as a `Calibration`: the background of unwanted reads, and the posterior."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from biascal.errors import listing
 from biascal.models.base import Bands, Prediction, listed_cells, new_columns
-from biascal.models.contamination import Background
+from biascal.models.contamination import Background, Evidence
 from biascal.models.libraries import Libraries
 from biascal.models.lognormal import priors
 from biascal.models.lognormal.bands import share_bounds
@@ -49,8 +49,8 @@ class LognormalFit:
     background: Background
     nominal_error: float
     keeps_unmeasured: bool = True
-    evidence: Any = None
-    mock_rows: Array | None = None
+    evidence: Evidence | None = None
+    mock_rows: Array = field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def model(self) -> Self:
@@ -202,10 +202,12 @@ class LognormalFit:
         )
 
     def for_taxa(self, index: Array) -> Self:
-        invisible = np.flatnonzero(np.isin(index, self.invisible))
-        columns = {"members": new_columns(self.members, index), "invisible": invisible}
         return replace(
-            self, n_taxa=len(index), background=self.background.for_taxa(index), **columns
+            self,
+            n_taxa=len(index),
+            members=new_columns(self.members, index),
+            invisible=np.flatnonzero(np.isin(index, self.invisible)),
+            background=self.background.for_taxa(index),
         )
 
     def notices(self, taxa: Sequence[str]) -> Iterator[str]:

@@ -151,10 +151,9 @@ class _Propagation:
         step, last_move, efficiency = 0.7, np.zeros(1), np.zeros(len(self.loading))
         for self.iterations in range(1, _MOST_STEPS + 1):
             self.solution = Solution(self._model())
-            of_cells = self.solution.cell_likelihood()
-            noise = Likelihood(
-                *(p[self.taxon, self.library] for p in of_cells), self.variance["noise"]
-            )
+            score, information = self.solution.cell_likelihood()
+            cells = self.taxon, self.library
+            noise = Likelihood(score[cells], information[cells], self.variance["noise"])
             variance, (reading, precision) = self._moderated(noise), self._readings(noise)
 
             self.loading = self.sums[:-1].mean(axis=0) @ self.solution.effects.T
