@@ -77,7 +77,7 @@ def hear(controls: Libraries, excess: Array, prior: Array) -> Testimony:
     mean = controls.sum_columns(weight * logs) / (times + 1e-12)
 
     # The contaminants that were seen once stand for those that were not seen.
-    (median, sd), (scatter, df) = priors.REAGENT_SIZE, priors.REAGENT_SCATTER
+    (median, sd), (scatter, df) = priors.REAGENT_SIZE, priors.SCATTER
     rare = witnessed / np.maximum(times, 1) ** 2
     centre = (rare @ mean + df * np.log(median)) / (rare.sum() + df)
     spread = (rare @ (mean - centre) ** 2 + df * sd**2) / (rare.sum() + df)
@@ -93,7 +93,7 @@ def first_guess(plate: Libraries, testimony: Testimony, eligible: Array) -> Clas
     """Take the controls at their word, for the `eligible` taxa."""
     chance, size = testimony.witnessed * eligible, testimony.size
     dilution = _fit_dilution(plate.sum_rows(plate.shares * chance[plate.column]), plate.biomass)
-    law = size._replace(log_variance=size.log_variance + priors.REAGENT_SCATTER[0] ** 2)
+    law = size._replace(log_variance=size.log_variance + priors.SCATTER[0] ** 2)
     marker = choose_markers(chance * (chance > 0.5), law)
     reagents = Reagents(np.arange(plate.n_taxa), marker, law, law, testimony.novel, dilution)
     return Classes(reagents, chance, 0 * chance)
@@ -117,7 +117,13 @@ def classify(plate: Libraries, telling: Array, testimony: Testimony, classes: Cl
     logs, counting, seen = np.log(plate.shares), 1 / plate.reads.data, plate.sum_columns(telling)
     level, by_others = classes.reagents.levels(plate)
     noise = counting + by_others.variance
-    reagent = _fit_sizes(plate, logs - by_others.mean, noise, telling, size, priors.REAGENT_SCATTER)
+    reagent = _fit_sizes(plate, logs - by_others.mean, noise, telling, size)
+
+    # Bursts can mislead the markers' consensus, so a taxon may follow their plain total instead.
+    usual = np.exp(by_others.mean + classes.reagents.reagent.log_mean[column])
+    held = plate.shares * (classes.chance * testimony.witnessed)[column]
+    total = plate.sum_rows(held)[row] - np.maximum(held - usual, 0) + np.exp(by_others.mean) / 10
+    of_total = _fit_sizes(plate, logs - np.log(total), noise, telling, size)
 
     # Taxa that are seen about equally often are alike in size, and in their chances.
     kind = np.log2(np.maximum(seen + testimony.times, 1) + 0.5).astype(int)
@@ -126,10 +132,10 @@ def classify(plate: Libraries, telling: Array, testimony: Testimony, classes: Cl
     means = plate.sum_columns(telling * logs) / (seen + 1e-12)
     usual = (np.bincount(kind, weight * means) + np.log(median)) / (np.bincount(kind, weight) + 1)
     own_size = Law(seen, usual[kind], np.full(len(kind), sd**2))
-    own = _fit_sizes(plate, logs, counting, telling, own_size, priors.OWN_SCATTER)
+    own = _fit_sizes(plate, logs, counting, telling, own_size)
 
     found = detection(_LOG_SIZES[:, None] + level.mean + np.log(plate.depth))
-    support = reagent.log_evidence - own.log_evidence
+    support = np.maximum(reagent.log_evidence, of_total.log_evidence) - own.log_evidence
     confined = _confined(plate, telling, level.mean, found, reagent.mean)
     support -= confined * (1 - testimony.witnessed)
     chances = np.interp(testimony.novel.log_mean, _LOG_SIZES, found.sum(axis=1))
@@ -143,7 +149,7 @@ def classify(plate: Libraries, telling: Array, testimony: Testimony, classes: Cl
     law = Law(
         alone + beside,
         part * reagent.mean + (1 - part) * size.log_mean,
-        part * reagent.variance + (1 - part) * (size.log_variance + priors.REAGENT_SCATTER[0] ** 2),
+        part * reagent.variance + (1 - part) * (size.log_variance + priors.SCATTER[0] ** 2),
     )
     real = 1 - chance * (1 - np.maximum(reagent.exceptions - 2 * priors.EXCEPTION[0], 0))
     own_law = Law(real * seen / (len(plate) + 1), own.mean, own.variance)
@@ -160,14 +166,12 @@ def classify(plate: Libraries, telling: Array, testimony: Testimony, classes: Cl
     return Classes(reagents, chance, support)
 
 
-def _fit_sizes(
-    plate: Libraries, logs: Array, noise: Array, telling: Array, prior: Law, scatter: tuple
-) -> _Sizes:
+def _fit_sizes(plate: Libraries, logs: Array, noise: Array, telling: Array, prior: Law) -> _Sizes:
     """Each taxon's normal law for its cells' `logs`, with exceptions, by a few steps of EM.
 
     The evidence is Laplace's approximation to the log marginal likelihood.
     """
-    (sd, df), (rare, log_range) = scatter, priors.EXCEPTION
+    (sd, df), (rare, log_range) = priors.SCATTER, priors.EXCEPTION
     column, total = plate.column, plate.sum_columns
     logs, seen = logs - prior.log_mean[column], total(telling)
     variance, regular = np.full(plate.n_taxa, sd**2), np.ones(len(logs))
@@ -218,7 +222,10 @@ def _prior(
         seen + testimony.times, 1
     )
     expected = np.bincount(kind, witnessed * chance * missed / (1 - missed))
-    unseen = (expected / (np.bincount(kind, (1 - witnessed) * (seen > 0.5)) + 1))[kind]
+    # That estimate counts for a quarter, beside how many of them the samples have condemned.
+    unheard = (1 - witnessed) * (seen > 0.5)
+    expected += 3 * np.bincount(kind, unheard * chance)
+    unseen = (expected / (4 * np.bincount(kind, unheard) + 1))[kind]
     # What a mock holds may be part of it, unless its other foreign taxa prove to be reagents.
     heard = witnessed * np.minimum(seen, 1) * np.isnan(testimony.prior)
     proven = heard * chance

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from biascal.models.contamination import priors
 from biascal.models.contamination.classify import Classes, classify, first_guess, hear, settle
 from biascal.models.contamination.reagents import Reagents
-from biascal.models.contamination.spills import excess_over_plate, trace_spills
+from biascal.models.contamination.spills import enriched, excess_over_donors, trace_spills
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array
 
@@ -76,8 +76,8 @@ def learn_reagents(witnesses: Witnesses) -> Learned | None:
             return last._replace(converged=classes.converged)
         return classes
 
-    broad = excess_over_plate(controls, samples)
-    narrow = trace_spills(controls, samples, controls.sum_columns(broad) > 0.5).excess
+    broad = 1.0 * enriched(controls, samples)
+    narrow = excess_over_donors(controls, samples)
     differ = np.abs(broad - narrow) @ controls.shares > priors.EXCEPTION[0] * len(controls)
     found = [classes for excess in (broad, narrow)[: 1 + differ] if (classes := fit(excess))]
     weighed = [(*_weigh(witnesses, part, classes), classes) for classes in found]
@@ -130,7 +130,7 @@ def _telling(plate: Libraries, witnesses: Witnesses) -> Array:
     stray = 4 * priors.CROSS_TALK[0] * plate.depth[plate.row] * plate.mean_shares[plate.column]
     weight, foreign = reads / (reads + stray), ~witnesses.members[mocks.column]
     weight[: mocks.reads.nnz] = 0
-    weight[np.flatnonzero(foreign)] = excess_over_plate(mocks.only(foreign), witnesses.samples)
+    weight[np.flatnonzero(foreign)] = excess_over_donors(mocks.only(foreign), witnesses.samples)
     return plate.table(weight)
 
 

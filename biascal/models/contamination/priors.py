@@ -15,8 +15,7 @@ REAGENT_SIZE = 0.015, 1.2
 OWN_SIZE = 0.002, 2.0
 
 # The log-scale s.d. of that share between libraries, and how many libraries the prior is worth.
-REAGENT_SCATTER = 0.6, 6
-OWN_SCATTER = 0.8, 2
+SCATTER = 0.7, 3
 
 # The chance that a cell does not follow its taxon's law, as when a contaminant is real as well;
 # and the range of logs over which it may then lie.
@@ -33,6 +32,9 @@ LEAK_SCATTER = 0.7
 
 # The log likelihood ratio at which reads are put down to reagents, and not to a leak.
 EVIDENCE = 3.0
+
+# Shares below this count as absent when controls are first compared with samples.
+RARE = 1e-3
 
 # A blank needs this many reads to say anything.
 FEWEST_READS = 100

@@ -14,8 +14,6 @@ from biascal.models.contamination import priors
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array, closure
 
-_STEPS = 40
-_GENEROUS = 1.4  # a first guess should suspect too many taxa, since the samples can clear them
 _SHAPE = priors.LEAK_SCATTER**-2
 
 
@@ -73,18 +71,22 @@ def _molecules(controls: Libraries) -> Array:
     return np.asarray(np.maximum(2 * np.diff(controls.reads.indptr), priors.LEAK_MOLECULES))
 
 
-def excess_over_plate(controls: Libraries, samples: Libraries) -> Array:
-    """By cell: the chance that it is more than a leak of the samples' mean composition.
+def enriched(controls: Libraries, samples: Libraries) -> Array:
+    """By cell: whether its taxon's geometric mean share is twice as high in the controls."""
 
-    The size of the leak is fitted by EM, starting from a small one.
-    """
-    share, pool = controls.shares, samples.mean_shares[controls.column]
-    rate = np.full(len(controls), priors.MOST_CROSS_TALK)
-    for _ in range(_STEPS):
-        leak = rate[controls.row] * pool
-        excess = excess_chance(controls, leak / _GENEROUS)
-        rate = controls.sum_rows(share + excess * (leak - share))
-    return excess
+    def mean_log(libraries: Libraries) -> Array:
+        logs = libraries.sum_columns(np.log1p(libraries.shares / priors.RARE))
+        return np.asarray(logs / max(np.count_nonzero(libraries.depth), 1))
+
+    return (mean_log(controls) - mean_log(samples) > priors.LEAK_SCATTER)[controls.column]
+
+
+def excess_over_donors(controls: Libraries, samples: Libraries) -> Array:
+    """By cell: the chance of an excess over the leak, before anything is known of reagents."""
+    odd = enriched(controls, samples) + excess_chance(
+        controls, samples.mean_shares[controls.column]
+    )
+    return trace_spills(controls, samples, controls.sum_columns(odd) > 0.5).excess
 
 
 def trace_spills(controls: Libraries, samples: Libraries, suspected: Array) -> Spills:
@@ -111,6 +113,10 @@ def trace_spills(controls: Libraries, samples: Libraries, suspected: Array) -> S
     # The other taxa cannot rule out a donor that has next to none.
     possible = np.maximum(chance, (dirty > priors.LEAKED[1]) / len(dirty))
 
+    # Reagents reach every library. Taxa that the usual sample lacks may be another kind of specimen.
+    apart = np.median(dirty) < 4 * priors.CROSS_TALK[0] * dirty[-1]
+    p_value = np.maximum((possible * tail).sum(axis=1), apart * np.mean(dirty > 0.5))
+
     rate = chance * (chance > 1e-3) * np.minimum(other / (clean + 1e-12), 1)
     leak = (csr_array(rate) @ donors)[row, column] if len(row) else share
     donor = chance.argmax(axis=1)
@@ -118,7 +124,7 @@ def trace_spills(controls: Libraries, samples: Libraries, suspected: Array) -> S
         np.minimum(leak, share) * controls.depth[row],
         excess_chance(controls, leak, together=True),
         np.where(donor < len(samples), donor, -1),
-        (possible * tail).sum(axis=1),
+        p_value,
     )
 
 
