@@ -100,7 +100,8 @@ chapter.say(
 # The excess $x_{sj}$ is for readings that the normal model should not believe. A taxon that one
 # side has and the other all but lacks is a contaminant or a failure to detect, and dividing by it
 # would magnify stray reads. So $x_{sj}$ starts as the mean over references of
-# $4\max(|d_{sj}-\operatorname{median}_k d_{sk}|-3,\,0)^2$, which is 0 up to a twentyfold ratio.
+# $4\max(\lvert d_{sj}-\operatorname{median}_k d_{sk}\rvert-3,\,0)^2$, which is 0 up to a twentyfold
+# ratio.
 #
 # Everything turns on $\rho_r$. Two references measure it by how well they agree. One reference
 # cannot, so there the prior decides. With $T=\sum_r\tau_r^2$, it is
@@ -160,7 +161,7 @@ chapter.table(
 # that its cost follows the number of ratios.
 
 
-# %%
+# %% tags=["shown"]
 def components(theta):
     """The variances of effect and of quirk by rank, and 1/M: equation 14.4."""
     tau2 = np.exp(2 * theta[3:])
@@ -310,7 +311,7 @@ SCORES = {
 }
 SHOWN = {
     "columns": {"mean": "Mean change", "median": "Median", "worst": "Worst"}
-    | {"contained": "Contained", "least": "At worst", "width": "Width"},
+    | {"contained": "Coverage", "least": "At worst", "width": "Width"},
     "formats": dict.fromkeys(["mean", "median", "worst"], "+z.0%")
     | {"contained": ".0%", "least": ".0%", "width": ".2f"},
 }

@@ -10,6 +10,7 @@ from pkgutil import resolve_name
 from nbformat import NotebookNode
 
 from biascal.book.claims import OWN, claims_markdown
+from biascal.book.figures import WIDTH
 from biascal.book.ledger import Entry, Notebooks, anchor, claims_table, entries, notes, tally
 from biascal.book.references import caption_anchor, linked, numbered
 from biascal.defaults import SEED
@@ -112,34 +113,48 @@ def _chapter(name: str, notebook: NotebookNode, found: Sequence[Entry], code: bo
             parts.append(numbered(cell.source))
             continue
         silent.append(cell.source)
-        if cell.outputs or following is None or following.cell_type != "code":
+        if cell.outputs or _is_shown(cell) or not _is_folded(following):
             here = [entry for entry in own if entry.cell == anchor(name, cell)]
-            fold = _fold("\n\n".join(silent), here) if code else ""
+            source = _fenced("\n\n".join(silent), "python")
+            fold = source if _is_shown(cell) else _folded(source) * code
             shown = "\n\n".join(_output(output, own) for output in cell.outputs).lstrip()
             if shown.startswith("## "):  # inside the cell's block it would miss the contents
                 heading, _, shown = shown.partition("\n")
                 parts.append(heading)
-            body = f"{fold}\n\n{shown}"
+            body = f"{_claim_links(here) * code}\n\n{fold}\n\n{shown}"
             parts.append(f"::::: {{#{anchor(name, cell)} .cell}}\n{body}\n:::::")
             silent = []
     number = "" if name.startswith(_OPENING) else f"{int(name[:2])}\\. "
     return re.sub(r"^# (.+)", f"# {number}\\1 {{#chapter-{name[:2]}}}", "\n\n".join(parts))
 
 
-def _fold(source: str, made: Sequence[Entry]) -> str:
-    """A cell's code, under the anchors of its claims and links to the formulas behind them."""
+def _is_shown(cell: NotebookNode) -> bool:
+    """Code that is part of the argument, such as a method's plain version, is always printed."""
+    return "shown" in cell.metadata.get("tags", [])
+
+
+def _is_folded(cell: NotebookNode | None) -> bool:
+    return cell is not None and cell.cell_type == "code" and not _is_shown(cell)
+
+
+def _folded(source: str) -> str:
+    return f"<details><summary>Code</summary>\n\n{source}\n\n</details>"
+
+
+def _claim_links(made: Sequence[Entry]) -> str:
+    """The anchors of a cell's claims, and links to the formulas behind them."""
     marks = "".join(f"[]{{#claim-{entry.claim.id} .anchor}}" for entry in made)
     formulas = dict.fromkeys(name for entry in made for name in entry.claim.formulas)
     links = ", ".join(f"[`{name.split(':')[1]}`](#{_formula_anchor(name)})" for name in formulas)
     behind = _block("behind", f"The formulas behind the claims made here: {links}") * bool(links)
-    folded = f"<details><summary>Code</summary>\n\n{_fenced(source, 'python')}\n\n</details>"
-    return f"{marks}\n\n{behind}\n\n{folded}"
+    return f"{marks}\n\n{behind}"
 
 
 def _output(output: NotebookNode, own: Sequence[Entry]) -> str:
     data, role = output.get("data", {}), notes(output).get("role")
     if "image/png" in data:
-        return f"![](data:image/png;base64,{data['image/png'].strip()})"
+        width = min(100, output.metadata.get("image/png", {}).get("width", 720) / WIDTH)
+        return f"![](data:image/png;base64,{data['image/png'].strip()}){{width={width:.0f}%}}"
     if "text/markdown" not in data:
         return _fenced(output.get("text") or data["text/plain"])
     text = numbered(data["text/markdown"])

@@ -23,16 +23,18 @@ function Div(div)
   return blocks
 end
 
--- The writer sets \lvert as a relation, with space on both sides.
+-- The writer leaves gaps round bars, big brackets and commas.
 function Math(formula)
-  formula.text = formula.text:gsub("\\l([vV]ert)", "\\left\\%1"):gsub("\\r([vV]ert)", "\\right\\%1")
+  local text = formula.text:gsub("\\l([vV]ert)", "\\left\\%1"):gsub("\\r([vV]ert)", "\\right\\%1")
+  text = text:gsub("\\[bB]igg?l?([(%[])", "\\left%1"):gsub("\\[bB]igg?r?([)%]])", "\\right%1")
+  formula.text = text:gsub("\\[bB]igg?[lr]?%f[%A]", ""):gsub("(%d+){,}(%d+)", "\\text{%1,%2}")
   return formula
 end
 
 -- A figure stays on the page of its caption.
 function Para(para)
   if #para.content == 1 and para.content[1].t == "Image" then
-    return wrapped("#block(sticky: true, width: 100%)", { para })
+    return wrapped("#(body => block(sticky: true, width: 100%, align(center, body)))", { para })
   end
 end
 
