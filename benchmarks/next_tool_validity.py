@@ -20,7 +20,7 @@ from biascal.io.load import read_sheet
 STUDIES = 100
 # A sample of the first batch is in the second group with chance `lean`; of any other, 1 - lean.
 LOOP = """
-read <- function(name) t(as.matrix(read.csv(name, row.names = 1, check.names = FALSE)))
+read <- function(name) as.matrix(read.csv(name, row.names = 1, check.names = FALSE))
 counts <- read("own.csv"); rescaled <- read("rescaled.csv"); batch <- readLines("batch.txt")
 offsets <- read.csv("offsets.csv", colClasses = c("character", "character", "numeric"))
 log_efficiency <- tapply(offsets$log_efficiency, offsets[c("feature", "batch")], c)
@@ -67,8 +67,8 @@ def run() -> list[dict]:
         samples = own.index[own.index.isin(wanted) & own.any(axis=1)]
         with tempfile.TemporaryDirectory() as place:
             folder = Path(place)
-            own.loc[samples].to_csv(folder / "own.csv")
-            result.calibrated_counts.to_frame().loc[samples].to_csv(folder / "rescaled.csv")
+            own.loc[samples].T.to_csv(folder / "own.csv")
+            result.calibrated_counts.to_frame().loc[samples].T.to_csv(folder / "rescaled.csv")
             result.log_efficiency_offsets.to_csv(folder / "offsets.csv", index=False)
             batch = result.samples.set_index("sample")["batch"][samples]
             batch.to_csv(folder / "batch.txt", index=False, header=False)
