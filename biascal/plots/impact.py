@@ -47,14 +47,15 @@ def fold_changes(shares: pd.DataFrame) -> Figure:
     shown = by_abundance(shares[found] if found.any() else shares)
     if found.any():  # the most abundant and the most changed take turns
         turn = np.minimum(
-            np.arange(len(shown)), shown["raw"].abs().rank(ascending=False, method="first") - 0.5
+            np.arange(len(shown)),
+            shown["raw"].abs().clip(upper=np.log(10)).rank(ascending=False, method="first") - 0.5,
         )
         shown = shown.iloc[np.argsort(turn)]
     shown = shown.head(MOST_TAXA)
     shown = shown.sort_values("raw", ascending=False)
     logs = shown.columns.intersection(["raw", "calibrated", "lower", "upper"])
     sizes = shown[logs].abs().to_numpy()
-    edge = 1.15 * np.clip(sizes[np.isfinite(sizes)].max(initial=0), 0.3, np.log(1000))
+    edge = 1.15 * np.clip(sizes[np.isfinite(sizes)].max(initial=0), 0.3, np.log(300))
     beyond = shown["raw"].abs().to_numpy() >= edge
     shown[logs] = np.exp(shown[logs].clip(-edge, edge))
 
@@ -86,7 +87,7 @@ def fold_changes(shares: pd.DataFrame) -> Figure:
             **{"numticks" if hasattr(axes.xaxis.get_major_locator(), "numticks") else "nbins": 4},
         )
     change.set_xlabel(f"fold change of the {measure}, {label(second, 14)} over {label(first, 14)}")
-    size.set_xlabel("mean share as sequenced, %")
+    size.set_xlabel("mean raw share, %")
     figure.legend(loc="outside lower center", ncols=4)
     return figure
 

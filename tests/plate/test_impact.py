@@ -183,3 +183,11 @@ def test_the_order_of_samples_and_taxa_does_not_matter():
         for table in (counts, counts.iloc[::-1, ::-1])
     )
     assert_frame_equal(plain, turned.loc[plain.index])
+
+
+def test_a_fold_change_is_that_of_prevalence_times_geometric_mean():
+    counts = pd.DataFrame({"patchy": [0, 0, 2, 8, 9, 12, 16, 12], "dense": [1, 4] * 2 + [8] * 4})
+    counts = counts.assign(rest=100 - counts.sum(axis=1)).add_prefix("s", axis="index") * 10
+    sheet = pd.DataFrame({"Group": list("aaaabbbb")}, counts.index)
+    shares = impact(counts, "Group", samples=sheet).fold_changes[:2]
+    np.testing.assert_allclose(np.exp(shares.raw), [2 * 12 / 4, 8 / 2])

@@ -11,6 +11,7 @@ from biascal.plate.impact import measures
 from biascal.plate.impact.contrast import Contrast, TaxonNull
 from biascal.plate.impact.depth import cell_rows, thin, with_cells
 from biascal.plate.impact.measures import HALF_A_READ
+from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
 
 OVERALL = ("shannon", "simpson", "bray-curtis", "aitchison")
@@ -136,7 +137,7 @@ class Tests:
 
     def __call__(self, values: Values, distances: bool = True) -> Findings:
         aitchison, ratios = self._invariant or self._bias_free(values, distances)
-        diversity = [np.diff(self._means(csr_array(values.diversity)), axis=0)[0]]
+        diversity = [np.diff(self._means(csr_array(values.diversity))[1], axis=0)[0]]
         for contrast in self._pair.contrasts:
             diversity.append(contrast.p_values(values.diversity) if contrast else [np.nan] * 2)
         bray_curtis = self._distance(measures.bray_curtis, values.shares, distances)
@@ -161,10 +162,10 @@ class Tests:
 
     def _taxa(self, roots: csr_array, taxa: Array, nulls: list[TaxonNull | None]) -> Array:
         found, forms = np.full((1 + len(nulls), roots.shape[1]), np.nan), _forms(roots[:, taxa])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            found[0] = 4 * np.diff(np.log(self._means(roots)), axis=0)
+        found[0] = self._fold_changes(roots)
         for row, (contrast, null) in enumerate(zip(self._pair.contrasts, nulls, strict=True), 1):
-            found[row, taxa] = contrast.taxon_q(forms, null) if contrast and null else np.nan
+            if contrast and null:
+                found[row, taxa] = contrast.taxon_q(forms, found[0, taxa], null)
         return found
 
     def _null(self, roots: csr_array, priority: Array) -> tuple[Array, list[TaxonNull | None]]:
@@ -176,10 +177,23 @@ class Tests:
         forms = _forms(roots[:, taxa])
         return taxa, [c.taxon_null(forms, weight) if c and len(taxa) else None for c in contrasts]
 
-    def _means(self, values: csr_array) -> Array:
+    def _fold_changes(self, roots: csr_array) -> Array:
+        """Logs of the ratio of prevalences, times that of the geometric means where present."""
+        held, column, taxa = roots.data > 0, roots.indices, roots.shape[1]
+        logs = 4 * np.log(np.where(held, roots.data, 1))
+        centre = np.bincount(column, logs, taxa) * reciprocal(np.bincount(column, held, taxa))
+        plain, adjusted = self._means(with_cells(roots, held * 1.0))
+        level = self._means(with_cells(roots, (logs - centre[column]) * held))[1]
+        # A linear adjustment could take a rare taxon's prevalence to zero, or make one up.
+        prevalence = np.clip(adjusted, plain / 2, plain * 2)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.diff(np.log(prevalence) + level * reciprocal(prevalence), axis=0)[0]
+
+    def _means(self, values: csr_array) -> tuple[Array, Array]:
         if contrast := self._pair.contrasts[0]:
             return contrast.means(values)
-        return np.array([values[r].sum(axis=0) / (len(r) or np.nan) for r in self._pair.members])
+        means = np.array([values[r].sum(axis=0) / (len(r) or np.nan) for r in self._pair.members])
+        return means, means
 
 
 def priorities(values: Values) -> Array:

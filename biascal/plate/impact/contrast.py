@@ -23,7 +23,7 @@ from biascal.regression.relabelling import (
     orthonormal,
 )
 from biascal.regression.weighted import reciprocal
-from biascal.simplex import Array
+from biascal.simplex import Array, closure
 
 PERMUTATIONS = 999
 FEWEST_UNITS = 3  # in a group, and holding a taxon
@@ -99,15 +99,14 @@ class Contrast:
         """The p-value of an overwhelming difference."""
         return self.repeats / (PERMUTATIONS + 1)
 
-    def means(self, values: csr_array) -> Array:
-        """Each column's mean in the two groups, adjusted to the same covariates; never negative."""
+    def means(self, values: csr_array) -> tuple[Array, Array]:
+        """Each column's means in the two groups: plain, and adjusted to the same covariates."""
         observed, part = self.observed.labels[:, 0], self.second.mean()
         slope = observed / (observed @ self.second)
-        rows = 1 / len(observed) + np.outer([-part, 1 - part], slope)
-        plain, means = (
-            w @ self.average @ values for w in (np.c_[~self.second, self.second].T, rows)
-        )
-        return np.where((plain > 0) & (means > 0), means, 0)
+        plain = closure(np.array([~self.second, self.second]))
+        adjusted = 1 / len(observed) + np.outer([-part, 1 - part], slope)
+        both = np.r_[plain, adjusted] @ self.average @ values
+        return both[:2], both[2:]
 
     def p_values(self, values: Array) -> Array:
         """Of each column of `values` (samples by a few measures)."""
@@ -151,15 +150,17 @@ class Contrast:
         rank = np.unique(np.geomspace(1, len(pooled), _KNOTS).round().astype(int))[::-1]
         return TaxonNull(weight, largest, pooled[-rank].astype(float), np.r_[rank[0], rank - 1])
 
-    def taxon_q(self, forms: list[csr_array], null: TaxonNull) -> Array:
+    def taxon_q(self, forms: list[csr_array], effect: Array, null: TaxonNull) -> Array:
         """Each taxon's false discovery rate, by its best score among `forms` of its values.
 
-        A form counts only if its change has the sign of the first's. The rate is never below the
+        A form counts only if its change has the sign of the `effect`. The rate is never below the
         permutation p-value of the largest score, so where no taxon differs the chance of any
         finding is the level; nor below the taxon's own approximate p-value.
         """
         each = [_Scores(self, values) for values in forms]
-        agree = (one.observed(null.weight) * (one.change * each[0].change > 0) for one in each)
+        agree = (
+            one.observed(null.weight) * (np.sign(one.change) == np.sign(effect)) for one in each
+        )
         own = self._chi_square(reduce(np.maximum, agree))
         scores = own + 2 * np.log(null.weight) - 1e-3  # the null is kept in single precision
         by_chance = null.as_high[np.searchsorted(null.knots, scores)] / (PERMUTATIONS + 1)
