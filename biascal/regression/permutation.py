@@ -124,8 +124,9 @@ def permutation_test(
     if not (varies := length > 1e-6).any():
         raise Untestable(f"--test {plan.written}: no taxon varies beyond the other terms.")
     residuals = residuals[:, varies].multiply(np.sqrt(weights[varies]) / length[varies]).tocsc()
-    share = ((orthonormal(plan.nuisance.remove(plan.tested)).T @ residuals) ** 2).sum()
-    share /= weights[varies].sum()
+    basis = orthonormal(plan.nuisance.remove(plan.tested))
+    share = ((basis.T @ residuals) ** 2).sum() / weights[varies].sum()
+    df = _few_units(plan.nuisance, basis)
 
     commonest = np.argsort(-weights[varies], kind="stable")[:_TAXA_FOR_NOISE]
     plan = replace(plan, nuisance=plan.nuisance.evened(residuals[:, commonest].toarray()))
@@ -144,14 +145,14 @@ def permutation_test(
 
     p_value, p_values = own[0], own[1:]
     rates = np.maximum(p_values, discovery_rates(threshold[1:], pooled))
-    if df := _few_units(plan.nuisance, basis):
+    if df:
         # Permuting lends a small group the others' noise, which is too little if it is noisier in
         # its own way. Nor can a few units show that taxa vary independently, so some one taxon
         # must bear the finding.
         floor = fdtrc(basis.shape[1], df + _POOLED_DF, observed[1:])
-        p_values = np.maximum(p_values, floor)
-        rates = np.maximum(rates, discovery_rates(observed[1:], floor * len(floor)))
-        p_value = max(p_value, rates.min())
+        least = discovery_rates(observed[1:], floor * len(floor))
+        p_values, rates = np.maximum(p_values, floor), np.maximum(rates, least)
+        p_value = max(p_value, least.min())
     taxa = np.full((3, len(varies)), np.nan)
     taxa[:, varies] = observed[1:], p_values, rates
     return Outcome(observed[0], p_value, repeats, share, *taxa)

@@ -180,6 +180,6 @@ def test_the_chapter_differs_from_the_slides_only_where_they_had_not_converged()
     )
     claims = claims_table({"07": executed})
     assert claims.groupby("kind").agrees.agg(["size", "sum"]).T.to_dict("list") == {
-        "exact": [41, 41],
+        "exact": [39, 39],
         "not-reproducible": [16, 0],
     }

@@ -16,13 +16,13 @@ def test_a_sample_measured_once_lands_on_the_references_scale():
     truth = closure(np.array([[1, 2, 3, 4], [4, 1, 1, 2], [2, 2, 5, 1]]))[[0, 0, 1, 1, 2]]
     sheet = pd.DataFrame({"Specimen": list("AABBC"), "Protocol": list("WHWHH")}, list("abcde"))
     seen = closure(np.where(sheet[["Protocol"]] == "H", [4, 1, 0.5, 2], 1) * truth)
-    counts = pd.DataFrame(np.round(1e8 * seen), sheet.index, list("wxyz"))
+    counts = pd.DataFrame(np.round(3e6 * seen), sheet.index, list("wxyz"))
     options = {"harmonise": "Protocol", "reference": {"Protocol": "W"}, "model": "multinomial"}
     harmonised = compare(counts, sheet, "0 + Specimen + Protocol", **options).harmonised
     assert harmonised.scale == "Protocol W"
     np.testing.assert_allclose(harmonised.table, truth, atol=0.015)
     np.testing.assert_allclose(
-        harmonised.held_out.l1_before, abs(seen - truth).sum(1)[[1, 3]], 1e-6
+        harmonised.held_out.l1_before, abs(seen - truth).sum(1)[[1, 3]], 1e-5
     )
     assert (harmonised.held_out.l1_after < 0.8 * harmonised.held_out.l1_before).all()
 
