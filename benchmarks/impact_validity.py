@@ -25,7 +25,7 @@ def measure(studies: int, scenarios: list[str]) -> pd.DataFrame:
     return 100 * pd.DataFrame(rows).T.sort_index()
 
 
-def run(studies: int = 100, scenarios: list[str] | None = None) -> list[dict]:
+def run(studies: int = 50, scenarios: list[str] | None = None) -> list[dict]:
     start = time.process_time()
     rates = measure(studies, scenarios or list(SCENARIOS))
     print(

@@ -135,7 +135,7 @@ def plan_pairs(
         notices.append(
             f"Within the groups, samples share a value of {listing(sorted(nesting))}, as those of "
             "one subject or cage do. A finding is untested unless it also holds with that as the "
-            "unit. Name the independent unit with --unit COLUMN, or give --unit=none if every sample is."
+            "unit. Name the unit with --unit COLUMN, or give --unit=none if there is none."
         )
     return first, pairs, notices
 
