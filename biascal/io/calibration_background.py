@@ -5,7 +5,8 @@ import numpy as np
 from biascal.io.json_numbers import Section, numbers, plain
 from biascal.models.contamination import Background, priors
 from biascal.models.contamination.cross_talk import CrossTalk
-from biascal.models.contamination.reagents import Dilution, Law, Reagents, choose_markers
+from biascal.models.contamination.dilution import Dilution
+from biascal.models.contamination.reagents import Law, Reagents, choose_markers
 
 _LAWS = "reagent", "own", "novel"
 
@@ -70,13 +71,15 @@ def _reagents(old: Section, profile: np.ndarray, members: np.ndarray) -> Reagent
     """Version 1 had one profile, with one scatter, for contaminants that are in every library."""
     taxa = np.flatnonzero(profile)
     doubted, each = old["unconfirmed"][taxa], np.ones(len(taxa))
-    prevalence = np.where(doubted, priors.EXCEPTION[0], 1 - priors.EXCEPTION[0])
+    prevalence = np.where(doubted, priors.EXCEPTION, 1 - priors.EXCEPTION)
     reagent = Law(prevalence, np.log(profile[taxa]), old["scatter"] ** 2 * each)
     real = np.where(doubted | members[taxa], 1, old["also_real"][taxa])
     own = Law(real, np.log(priors.OWN_SIZE[0]) * each, priors.OWN_SIZE[1] ** 2 * each)
     median, sd = priors.REAGENT_SIZE
     novel = Law(old["novel_total"] / median / 10, np.log(median), sd**2)
     usual = np.log(max(old["usual_share"], 1e-5) / (1 - old["usual_share"]))
-    dilution = Dilution(old["log_odds"], old["slope"], old["law_sd"], usual, 3.0, np.nan)
+    dilution = Dilution(
+        old["log_odds"], old["slope"], old["law_sd"], usual, priors.LEVEL_SCATTER, np.nan
+    )
     marker = choose_markers(1.0 * (real < 1), reagent)
     return Reagents(taxa, marker, reagent, own, novel, dilution)

@@ -132,7 +132,7 @@ class Background:
         # A library whose members are most of it is a mock, or is like one in its own right.
         spilt *= libraries.depth * (members < priors.LEAKED[1] * libraries.depth)
         expected = members[row] * self.with_mock[column] + spilt[row] * self.mock[column]
-        return np.asarray(expected * np.exp(2 * priors.LEAK_SCATTER))
+        return np.asarray(expected * np.exp(2 * priors.SCATTER))
 
     def _by_reagents(self, libraries: Libraries) -> Iterator[tuple[Reagents, Libraries, Array]]:
         """Each set of reagents, its libraries, and which cells those have."""

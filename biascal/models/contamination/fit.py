@@ -8,8 +8,9 @@ import numpy as np
 from biascal.models.base import Controls, Verdict
 from biascal.models.contamination import priors
 from biascal.models.contamination.background import Background
+from biascal.models.contamination.controls import Sources
 from biascal.models.contamination.cross_talk import fit_cross_talk
-from biascal.models.contamination.learning import Learned, Witnesses, learn_reagents
+from biascal.models.contamination.learning import learn_batches
 from biascal.models.contamination.reagents import Reagents, reagent_chances
 from biascal.models.contamination.spills import (
     Spills,
@@ -18,7 +19,7 @@ from biascal.models.contamination.spills import (
     mock_share,
     trace_spills,
 )
-from biascal.models.libraries import NEW_BATCH, Libraries
+from biascal.models.libraries import Libraries
 from biascal.simplex import Array
 
 
@@ -67,15 +68,15 @@ def fit_background(
     others = blanks.only(not_mock)
 
     known = reagent_chances(saved.reagents if saved else (), len(mock))
-    witnesses = Witnesses(others, True, mocks[: 0 if spike_in else None], samples, members, known)
-    learned, of_batch = _learn_batches(witnesses, foreign, controls.n_batches)
+    sources = Sources(others, True, mocks[: 0 if spike_in else None], samples, members, known)
+    learned, of_batch = learn_batches(sources, foreign, controls.n_batches)
     reagents = tuple(each.reagents for each in learned)
     if saved:
         usable = np.array([each.confirmed for each in reagents] + [False])[of_batch]
         of_batch = np.where(usable, of_batch + len(saved.reagents), saved.reagents_of_batch)
         reagents = saved.reagents + reagents
 
-    suspected = reagent_chances(tuple(each for each in reagents if each.confirmed), len(mock)) > 0.5
+    suspected = reagent_chances((each for each in reagents if each.confirmed), len(mock)) > 0.5
     in_mocks = trace_spills(foreign, samples, suspected)
     if saved:
         background = replace(saved, reagents=reagents, reagents_of_batch=of_batch)
@@ -101,42 +102,6 @@ def fit_background(
     )
 
 
-def _learn_batches(
-    whole: Witnesses, foreign: Libraries, n_batches: int
-) -> tuple[list[Learned], Array]:
-    """The whole plate's reagents, then those of each batch whose own controls show some."""
-    samples, blanks = whole.samples, whole.controls[whole.controls.depth >= priors.FEWEST_READS]
-    for witnesses in (
-        whole._replace(controls=blanks),
-        whole._replace(controls=foreign, are_blanks=False),
-    ):
-        if pooled := learn_reagents(witnesses):
-            break
-    else:
-        # Only the samples with least input can show the reagents, and they may be real.
-        order = np.argsort(np.maximum(samples.biomass, 0), kind="stable")
-        poorest = order[: np.isfinite(samples.biomass).sum() // 5][:3]
-        rest = samples[np.setdiff1d(order, poorest)]
-        guess = learn_reagents(whole._replace(controls=samples[poorest], samples=rest))
-        if guess and guess.reagents.confirmed:
-            pooled = guess._replace(reagents=replace(guess.reagents, confirmed=False))
-    learned = [pooled] if pooled else []
-    of_batch = np.full(n_batches + 1, len(learned) - 1)
-    known = np.maximum(
-        whole.known, reagent_chances(tuple(each.reagents for each in learned), len(whole.known))
-    )
-    for batch in np.intersect1d(blanks.batch, samples.batch):
-        parts = [
-            each[np.isin(each.batch, (batch, NEW_BATCH))] for each in (blanks, whole.mocks, samples)
-        ]
-        if len(parts[2]) < len(samples):
-            found = learn_reagents(Witnesses(parts[0], True, *parts[1:], whole.members, known))
-            if found and (found.reagents.confirmed or not pooled) and batch != NEW_BATCH:
-                of_batch[batch] = len(learned)
-                learned.append(found)
-    return learned, of_batch
-
-
 def _with_leaks(
     controls: Controls,
     spike_in: bool,
@@ -148,9 +113,11 @@ def _with_leaks(
     """Join the `reagents` with what the mocks' other foreign reads show."""
     mocks, samples, members = controls.mocks, controls.samples, controls.nominal.any(axis=0)
     mock, pool = mock_profile(mocks, controls.nominal), (mocks + samples).mean_shares
-    reagent = reagent_chances(tuple(each for each in reagents if each.confirmed), len(mock))
+    reagent = reagent_chances((each for each in reagents if each.confirmed), len(mock))
     of_members = np.maximum(mocks.depth - foreign.depth, 1)[foreign.row]
-    steady = foreign.sum_columns(excess * (foreign.reads.data > 10)) > priors.LEAKED[1] * len(mocks)
+    steady = foreign.sum_columns(
+        excess * (foreign.reads.data > priors.DETECTED_READS)
+    ) > priors.LEAKED[1] * len(mocks)
     ratio = foreign.sum_columns(foreign.reads.data / of_members) / max(len(mocks), 1)
     with_mock = ratio * steady * (reagent < 0.5)
 

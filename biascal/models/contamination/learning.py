@@ -1,137 +1,134 @@
-"""Learn the reagents from some controls, and accept them only if no leak explains those as well."""
+"""Learn the reagents from some controls, and accept them only if no spill does as well."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from biascal.models.contamination import priors
-from biascal.models.contamination.classify import Classes, classify, first_guess, hear, settle
-from biascal.models.contamination.reagents import Reagents
+from biascal.models.contamination.classify import Classes, classify, first_guess, settle
+from biascal.models.contamination.controls import Sources, summarise_controls
+from biascal.models.contamination.dilution import dilution_evidence
+from biascal.models.contamination.reagents import Reagents, reagent_chances
 from biascal.models.contamination.spills import enriched, excess_over_donors, trace_spills
-from biascal.models.libraries import Libraries
+from biascal.models.libraries import NEW_BATCH, Libraries
 from biascal.simplex import Array
 
 _MOST_LIBRARIES = 200  # enough to settle the markers; the last round sees every library
 
 
-class Witnesses(NamedTuple):
-    """What the reagents are learned from.
-
-    Attributes
-    ----------
-    controls
-        The reads that should not be in some blanks, or else in some mocks.
-    are_blanks
-        If not, a taxon may have come with the mock.
-    mocks, samples
-        The libraries whose taxa may follow the level. Only samples are donors.
-    members
-        By taxon: whether the mocks should hold it.
-    known
-        By taxon: its chance of being a reagent, as another fit found it.
-    """
-
-    controls: Libraries
-    are_blanks: bool
-    mocks: Libraries
-    samples: Libraries
-    members: Array
-    known: Array
-
-
 class Learned(NamedTuple):
-    """The reagents, the log odds that they and not a leak fill the controls, and convergence."""
+    """Some reagents, and whether their fit settled."""
 
     reagents: Reagents
-    evidence: float
     converged: bool
 
 
-def learn_reagents(witnesses: Witnesses) -> Learned | None:
-    """None if the controls hold nothing that a leak does not explain better.
+def learn_batches(
+    whole: Sources, foreign: Libraries, n_batches: int
+) -> tuple[list[Learned], Array]:
+    """The whole plate's reagents, then those of each batch whose own blanks show some.
 
-    The search starts twice: from the taxa in excess of the plate's mean, and from those still in
+    Also returns each batch's place in that list, or -1. Where blanks show nothing, the mocks'
+    `foreign` reads stand in for them, and then the samples with the least biomass.
+    """
+    samples, blanks = whole.samples, whole.controls[whole.controls.depth >= priors.FEWEST_READS]
+    pooled = (
+        learn_reagents(whole._replace(controls=blanks))
+        or learn_reagents(whole._replace(controls=foreign, are_blanks=False))
+        or _from_poorest(whole)
+    )
+    learned = [pooled] if pooled else []
+    of_batch = np.full(n_batches + 1, len(learned) - 1)
+    known = reagent_chances((each.reagents for each in learned), samples.n_taxa)
+    for batch in set(blanks.batch) & set(samples.batch) - {NEW_BATCH}:
+        own = [
+            each[np.isin(each.batch, (batch, NEW_BATCH))] for each in (blanks, whole.mocks, samples)
+        ]
+        if len(own[2]) < len(samples):
+            sources = Sources(
+                own[0], True, own[1], own[2], whole.members, np.maximum(known, whole.known)
+            )
+            if (found := learn_reagents(sources)) and (found.reagents.confirmed or not pooled):
+                of_batch[batch] = len(learned)
+                learned.append(found)
+    return learned, of_batch
+
+
+def learn_reagents(sources: Sources) -> Learned | None:
+    """None if the controls hold nothing that a spill does not explain better.
+
+    The search starts twice: from the taxa that are enriched in the controls, and from those in
     excess of each control's own donor. The start with the stronger evidence is kept.
     """
-    controls, samples = witnesses.controls, witnesses.samples
-    whole = witnesses.mocks + samples
-    if not controls.reads.nnz or not len(whole):
+    controls, samples = sources.controls, sources.samples
+    if not controls.reads.nnz or not len(whole := sources.mocks + samples):
         return None
-    plate = _spaced(whole)
-    telling = _telling(whole, witnesses)
-    weights = telling[plate].data
-    part = whole[plate]
+    rows, weights = _spaced(whole), whole.table(_weights(whole, sources))
+    part, weight = whole[rows], weights[rows].data
 
     def fit(excess: Array, start: Classes | None = None) -> Classes | None:
-        testimony = hear(controls, excess, _prior(witnesses, excess))
-        if not (testimony.witnessed * ~witnesses.members > 0.5).any():
+        found = summarise_controls(sources, excess)
+        if not (found.found * ~sources.members > 0.5).any():
             return None
-        classes = settle(
-            part, weights, testimony, start or first_guess(part, testimony, ~witnesses.members)
-        )
+        classes = settle(part, weight, found, start or first_guess(part, found))
         if start and len(part) < len(whole):
-            last = classify(whole, telling.data, testimony, classes)
-            return last._replace(converged=classes.converged)
+            return classify(whole, weights.data, found, classes)._replace(
+                converged=classes.converged
+            )
         return classes
 
-    broad = 1.0 * enriched(controls, samples)
-    narrow = excess_over_donors(controls, samples)
-    differ = np.abs(broad - narrow) @ controls.shares > priors.EXCEPTION[0] * len(controls)
-    found = [classes for excess in (broad, narrow)[: 1 + differ] if (classes := fit(excess))]
-    weighed = [(*_weigh(witnesses, part, classes), classes) for classes in found]
-    evidence, excess, classes = max(weighed, key=lambda each: each[0], default=(0, None, None))
-    if evidence <= 0 or not (classes := fit(excess, classes)):
+    broad, narrow = 1.0 * enriched(controls, samples), excess_over_donors(controls, samples)
+    differ = np.abs(broad - narrow) @ controls.shares > priors.EXCEPTION * len(controls)
+    starts = filter(None, map(fit, (broad, narrow) if differ else (narrow,)))
+    weighed = [(*_against_spills(sources, part, classes), classes) for classes in starts]
+    if not weighed:
         return None
-    reagents = replace(classes.reagents, confirmed=evidence >= priors.EVIDENCE)
+    evidence, excess, start = max(weighed, key=lambda each: each[0])
+    if evidence <= 0 or not (classes := fit(excess, start)):
+        return None
+    reagents = replace(classes.reagents, confirmed=bool(evidence >= priors.EVIDENCE))
     listed = reagents.reagent.prevalence * (len(whole) + len(controls)) > priors.REAGENT_ONLY[1]
-    return Learned(reagents.among(listed), evidence, classes.converged)
+    return Learned(reagents.among(listed), classes.converged)
 
 
-def _prior(witnesses: Witnesses, excess: Array) -> Array:
-    controls, (likely, doubtful, _) = witnesses.controls, priors.REAGENT_ONLY
-    if not witnesses.are_blanks:
-        return np.full(controls.n_taxa, np.nan)
-    witnessed = np.minimum(controls.sum_columns(excess), 1) * ~witnesses.members
-    held = controls.sum_columns(controls.shares) > 0
-    return np.maximum(np.maximum(likely * witnessed, doubtful * held), witnesses.known / 2)
+def _against_spills(sources: Sources, plate: Libraries, classes: Classes) -> tuple[float, Array]:
+    """The evidence that the controls are richer in these reagents than any spill would be.
 
-
-def _weigh(witnesses: Witnesses, plate: Libraries, classes: Classes) -> tuple[float, Array]:
-    """The evidence that the controls are richer in these reagents than any leak would be.
-
-    Also returns, by cell of the controls, the chance of an excess over the leak.
+    Also returns, by cell of the controls, the chance of an excess over the spill.
     """
-    controls, suspected = witnesses.controls, classes.chance > 0.5
-    spills = trace_spills(controls, witnesses.samples, suspected)
+    controls, suspected = sources.controls, classes.chance > 0.5
+    spills = trace_spills(controls, sources.samples, suspected)
     marked = controls.shares * suspected[controls.column]
-    # Taxa that the samples hold and do not vouch for were chosen for their excess in the controls.
-    chosen = expit(2 - classes.support) * (plate.mean_shares > 0)
-    chosen = controls.sum_rows(marked * chosen[controls.column]) / (
-        controls.sum_rows(marked) + 1e-9
-    )
-    surprise = np.maximum(-np.log(spills.p_value + 1e-12) - 10 * chosen, 0)
-    evidence = (surprise - 1.5).sum()
-
-    known = plate.biomass > 0
-    if known.sum() > 2:
-        share = plate.sum_rows(plate.shares * suspected[plate.column])[known]
-        odds = logit(np.clip(share, 1e-4, 0.995))
-        ratio = (odds.var() + 0.1) / ((odds + np.log(plate.biomass[known])).var() + 0.1)
-        evidence += (known.sum() - 1) / 2 * max(np.log(ratio), 0)
-    above = (marked > 0) & (controls.reads.data > np.exp(priors.LEAK_SCATTER) * spills.leaked)
+    unsupported = expit(priors.EVIDENCE - 1 - classes.log_bayes_factor) * (plate.mean_shares > 0)
+    chosen = controls.sum_rows(marked * unsupported[controls.column])
+    chosen /= controls.sum_rows(marked) + 1e-12
+    surprise = np.maximum(-np.log(spills.p_value + 1e-12) - priors.SELECTION * chosen, 0)
+    share = plate.sum_rows(plate.shares * suspected[plate.column])
+    evidence = (surprise - priors.EVIDENCE / 2).sum() + dilution_evidence(share, plate.biomass)
+    above = (marked > 0) & (controls.reads.data > np.exp(priors.SCATTER) * spills.leaked)
     return evidence, np.maximum(spills.excess, above)
 
 
-def _telling(plate: Libraries, witnesses: Witnesses) -> Array:
-    """The weight of each cell as evidence: none if it is a mock's member or may be cross-talk."""
-    mocks, reads = witnesses.mocks, plate.reads.data
-    stray = 4 * priors.CROSS_TALK[0] * plate.depth[plate.row] * plate.mean_shares[plate.column]
-    weight, foreign = reads / (reads + stray), ~witnesses.members[mocks.column]
+def _from_poorest(whole: Sources) -> Learned | None:
+    """Take the samples with least biomass for blanks. Their taxa may be real: none is confirmed."""
+    samples = whole.samples
+    order = np.argsort(np.maximum(samples.biomass, 0), kind="stable")
+    n = min(int(np.isfinite(samples.biomass).sum() * priors.LEAKED[0]), priors.PRIOR_WEIGHT)
+    guess = learn_reagents(whole._replace(controls=samples[order[:n]], samples=samples[order[n:]]))
+    if guess and guess.reagents.confirmed:
+        return guess._replace(reagents=replace(guess.reagents, confirmed=False))
+    return None
+
+
+def _weights(plate: Libraries, sources: Sources) -> Array:
+    """By cell: its worth as evidence, none if it is a mock's member or may have leaked in."""
+    mocks, foreign = sources.mocks, ~sources.members[sources.mocks.column]
+    weight = plate.shares / (plate.shares + priors.RARE * plate.mean_shares[plate.column])
     weight[: mocks.reads.nnz] = 0
-    weight[np.flatnonzero(foreign)] = excess_over_donors(mocks.only(foreign), witnesses.samples)
-    return plate.table(weight)
+    weight[np.flatnonzero(foreign)] = excess_over_donors(mocks.only(foreign), sources.samples)
+    return np.asarray(weight)
 
 
 def _spaced(plate: Libraries) -> Array:

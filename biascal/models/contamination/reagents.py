@@ -7,13 +7,14 @@ taxon may be in the specimen, with a prevalence and a log-normal law of its own.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit, log_expit, ndtr, ndtri, softmax
 
 from biascal.models.contamination import priors
+from biascal.models.contamination.dilution import Dilution
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array
 
@@ -22,8 +23,7 @@ _LOG_ODDS = np.linspace(-13, 5, 46)
 _LOG_LEVELS = log_expit(_LOG_ODDS)
 _LOG_READS = np.linspace(-13, 21, 35)
 _GRID_VARIANCE = np.diff(_LOG_ODDS[:2])[0] ** 2 / 12
-# Contaminants go missing together, from a library that drew few molecules.
-_WEIGHT_OF_ABSENCE = 0.4
+_LEVEL_DF = 4  # of Student's law for the level about its prior mean
 
 
 def normal_density(deviation: Array, variance: Array | float) -> Array:
@@ -32,16 +32,16 @@ def normal_density(deviation: Array, variance: Array | float) -> Array:
 
 
 def detection(log_reads: Array) -> Array:
-    """The chance that a taxon with these expected reads is in the table: even at about five."""
-    return np.asarray(expit(log_reads - 1.5))
+    """The chance that a taxon with these expected reads is in the table."""
+    return np.asarray(expit(log_reads - np.log(priors.DETECTED_READS)))
 
 
 class Law(NamedTuple):
     """By taxon: the chance of being there, and then the mean and variance of the log share."""
 
-    prevalence: Array
-    log_mean: Array
-    log_variance: Array
+    prevalence: Any
+    log_mean: Any
+    log_variance: Any
 
     def of(self, index: Array | tuple) -> Self:
         return type(self)(*(part[index] for part in self))
@@ -49,33 +49,6 @@ class Law(NamedTuple):
     def density(self, logs: Array, noise: Array) -> Array:
         """Of being there at these logs, read with the variance `noise`."""
         return self.prevalence * normal_density(logs - self.log_mean, self.log_variance + noise)
-
-
-class Dilution(NamedTuple):
-    """The level's log odds are `log_odds` - `exponent` x log biomass, give or take `sd`.
-
-    Where biomass is unknown they are `usual_log_odds`, give or take `usual_sd`. A biomass that
-    was too low to measure is below its stated limit, or else below `least_biomass`.
-    """
-
-    log_odds: float
-    exponent: float
-    sd: float
-    usual_log_odds: float
-    usual_sd: float
-    least_biomass: float
-
-    def prior(self, biomass: Array) -> tuple[Array, Array]:
-        """By library: the mean and s.d. of the level's log odds."""
-        censored = biomass <= 0
-        log_biomass = np.log(np.where(biomass == 0, self.least_biomass, np.abs(biomass)))
-        mean = self.log_odds - self.exponent * (log_biomass - censored)
-        sd, known = np.hypot(self.sd, censored * self.exponent), np.isfinite(mean)
-        return np.where(known, mean, self.usual_log_odds), np.where(known, sd, self.usual_sd)
-
-    def log_own_share(self, biomass: Array) -> Array:
-        """By library: the log of the part that its biomass says is the specimen; 0 if unknown."""
-        return np.where(np.isnan(biomass + self.exponent), 0, log_expit(-self.prior(biomass)[0]))
 
 
 class Level(NamedTuple):
@@ -148,13 +121,14 @@ class Reagents:
     def levels(self, libraries: Libraries) -> tuple[Level, Level]:
         """Each library's level; and by cell, the level as the library's other cells show it."""
         centre, sd = self.dilution.prior(libraries.biomass)
-        log_posterior = -2.5 * np.log1p(((_LOG_ODDS - centre[:, None]) / sd[:, None]) ** 2 / 4)
+        log_posterior = np.log1p(((_LOG_ODDS - centre[:, None]) / sd[:, None]) ** 2 / _LEVEL_DF)
+        log_posterior *= -(_LEVEL_DF + 1) / 2
         log_reads = np.log(np.maximum(libraries.depth, 1))[:, None] + _LOG_LEVELS
         markers = self.reagent._replace(prevalence=self.reagent.prevalence * self.marker)
 
         def log_absence(law: Law, log_reads: Array) -> Array:
             chance = law.prevalence * detection(log_reads + law.log_mean)
-            return np.asarray(_WEIGHT_OF_ABSENCE * np.log1p(-chance))
+            return np.asarray(priors.ABSENCE_WEIGHT * np.log1p(-chance))
 
         all_absent = log_absence(markers.of(self.marker > 0), _LOG_READS[:, None]).sum(axis=1)
         log_posterior += np.interp(log_reads, _LOG_READS, all_absent)
@@ -164,8 +138,8 @@ class Reagents:
         row, reads = libraries.row[cells], libraries.reads.data[cells, None]
         law, size = markers.of((place, None)), np.log(reads) - log_reads[row]
         # A cell that is the specimen's own still says that reagents gave no more than it holds.
-        beyond = expit(1.7 * (law.log_mean - size) / np.sqrt(law.log_variance + 1 / reads))
-        as_own = priors.EXCEPTION[0] / priors.EXCEPTION[1] * (1 - law.prevalence * beyond)
+        beyond = ndtr((law.log_mean - size) / np.sqrt(law.log_variance + 1 / reads))
+        as_own = priors.EXCEPTION / priors.LOG_RANGE * (1 - law.prevalence * beyond)
         of_cell = np.log(law.density(size, 1 / reads + _GRID_VARIANCE) + as_own)
         summing = csr_array((np.ones(len(row)), (row, np.arange(len(row)))), (len(sd), len(row)))
         log_posterior += summing @ (of_cell - log_absence(law, log_reads[row]))
@@ -193,7 +167,7 @@ class Reagents:
         part = Law(law.prevalence, law.log_mean - size, law.log_variance + noise)
         own_share = self.dilution.log_own_share(libraries.biomass)[row[cells]]
         of_specimen = np.log(libraries.shares[cells]) - own_share
-        exception = priors.EXCEPTION[0] / priors.EXCEPTION[1] * (law.prevalence + own.prevalence)
+        exception = priors.EXCEPTION / priors.LOG_RANGE * (law.prevalence + own.prevalence)
         as_own = own.density(of_specimen, 1 / reads[cells]) + exception
         as_own *= 1 - law.prevalence * ndtr(part.log_mean / np.sqrt(part.log_variance))
         as_reagent = law.density(size, noise)
@@ -208,7 +182,7 @@ class Reagents:
 
 def choose_markers(chance: Array, law: Law) -> Array:
     """The likeliest and commonest reagents, each weighted by its chance."""
-    marker = chance * (chance >= min(0.3, chance.max(initial=0)))
+    marker = chance * (chance >= chance.max(initial=0) / 3)
     marker[np.argsort(-marker * law.prevalence * np.exp(law.log_mean / 2))[_MOST_MARKERS:]] = 0
     return np.asarray(marker)
 

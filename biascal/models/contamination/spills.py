@@ -14,7 +14,7 @@ from biascal.models.contamination import priors
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array, closure
 
-_SHAPE = priors.LEAK_SCATTER**-2
+_SHAPE = priors.SCATTER**-2
 
 
 class Spills(NamedTuple):
@@ -68,7 +68,7 @@ def excess_chance(controls: Libraries, leak: Array, together: bool = False) -> A
 
 def _molecules(controls: Libraries) -> Array:
     """By control: the molecules that a leak is taken to have."""
-    return np.asarray(np.maximum(2 * np.diff(controls.reads.indptr), priors.LEAK_MOLECULES))
+    return np.asarray(np.maximum(2 * np.diff(controls.reads.indptr), priors.MOLECULES))
 
 
 def enriched(controls: Libraries, samples: Libraries) -> Array:
@@ -78,7 +78,7 @@ def enriched(controls: Libraries, samples: Libraries) -> Array:
         logs = libraries.sum_columns(np.log1p(libraries.shares / priors.RARE))
         return np.asarray(logs / max(np.count_nonzero(libraries.depth), 1))
 
-    return (mean_log(controls) - mean_log(samples) > priors.LEAK_SCATTER)[controls.column]
+    return (mean_log(controls) - mean_log(samples) > priors.SCATTER)[controls.column]
 
 
 def excess_over_donors(controls: Libraries, samples: Libraries) -> Array:
@@ -101,20 +101,25 @@ def trace_spills(controls: Libraries, samples: Libraries, suspected: Array) -> S
     dirty, clean = donors @ (1.0 * suspected), donors @ (1.0 - suspected)
     other = controls.sum_rows(share * ~suspected[column])[:, None]
     overlap = (controls.table(np.sqrt(share) * ~suspected[column]) @ donors.sqrt().T).toarray()
-    distance = np.maximum(1 - overlap / np.sqrt(clean * other + 1e-12), 0) + 0.003
+    distance = np.maximum(1 - overlap / np.sqrt(clean * other + 1e-12), 0) + priors.RARE
     chance = softmax(-np.minimum(other * molecules / 2, priors.EVIDENCE) * np.log(distance), axis=1)
 
     def log_odds(part: Array, rest: Array) -> Array:
         return np.asarray(np.log((part * molecules + 0.1) / (rest * molecules + 0.1)))
 
-    gap = log_odds(np.maximum(1 - other, 0), other) - log_odds(dirty, clean)
+    # Reagents that the samples all but lack must not vouch for the taxa that they do hold.
+    held = suspected[column] & (samples.mean_shares[column] > priors.RARE * share)
+    marked = controls.sum_rows(share * held)[:, None]
+    marked = np.where(marked > priors.EXCEPTION, marked, np.maximum(1 - other, 0))
+    gap = log_odds(marked, other) - log_odds(dirty, clean)
     counting = 1 / (dirty * molecules + 0.5) + 1 / (clean * molecules + 0.5)
-    tail = ndtr(-gap / np.sqrt(priors.LEAK_SCATTER**2 / 2 + counting))
+    # Log-normal scatter of variance v leaves a distance of v / 8, and about v / 2 in the log odds.
+    tail = ndtr(-gap / np.sqrt(np.minimum(4 * distance, priors.SCATTER**2) + counting))
     # The other taxa cannot rule out a donor that has next to none.
     possible = np.maximum(chance, (dirty > priors.LEAKED[1]) / len(dirty))
 
-    # Reagents reach every library. Taxa that the usual sample lacks may be another kind of specimen.
-    apart = np.median(dirty) < 4 * priors.CROSS_TALK[0] * dirty[-1]
+    # Reagents reach every library. Taxa that most samples lack may be another kind of specimen.
+    apart = np.median(dirty) < priors.RARE * dirty[-1]
     p_value = np.maximum((possible * tail).sum(axis=1), apart * np.mean(dirty > 0.5))
 
     rate = chance * (chance > 1e-3) * np.minimum(other / (clean + 1e-12), 1)

@@ -42,7 +42,7 @@ def share_bounds(cells: Cells, error: RunError, miss: float, n_taxa: int) -> tup
         up = np.sqrt(own.up**2 + growth * others.fall + others.common_fall)
         lower = expit(np.log(own.low / others.amount) - down)
         upper = expit(np.log(own.high / others.amount) + others.inflation + up)
-        upper[cells.others(least > 0) == 0] = 1  # all the others may be unwanted reads
+        upper[cells.others(cells.least > 0) == 0] = 1  # all the others may be unwanted reads
         return np.array([np.nan_to_num(lower, nan=0), np.nan_to_num(upper, nan=1)])
 
     if n_taxa == 1:

@@ -45,7 +45,7 @@ NOISE_SPREAD = 0.35  # log s.d. of the noise between runs, and between a run's l
 RUN_SPREAD = 1.0  # log s.d. of the size of a run's departure, so that an odd run is not pooled
 DROPOUT_RATE = 0.005  # of a control that all but loses a member, however many molecules it had
 RELATIVES_SD = 0.6  # of the log efficiency of other sequences in a member's column
-REAGENT_MOLECULES = 1000  # a library that is half reagent reads has so many of its own
+REAGENT_MOLECULES = 300  # a library that is half reagent reads has so many of its own
 
 # Estimates and bands
 WEAK_SHRINKAGE = 0.3  # shrinkage far below this is left out of an estimate
