@@ -157,7 +157,8 @@ chapter.table(
 # added to the excess, and the variances are fitted again; a mislabelled reference then counts for
 # little. Then $Q\max(m_j-1,0)$ is added likewise, and the effects are computed again.
 #
-# Here is all of that, plainly. The package solves sparse equations instead of inverting $V$, so
+# Here is all of that, plainly; Figure 14.1 shows what it does.
+# The package solves sparse equations instead of inverting $V$, so
 # that its cost follows the number of ratios.
 
 
@@ -288,6 +289,7 @@ chapter.say(
 #
 # We keep a few specimens as references, harmonise the others as if each had been run once, and ask
 # how the L1 distance changes between each of their libraries and the one on the reference's scale.
+# Coverage is the share of those libraries' taxa whose interval holds the other library's share.
 
 # %%
 sizes, most = [1, 2] if quick else [1, 2, 4, 7], 2 if quick else 8
@@ -334,6 +336,11 @@ if len(gain):
 else:
     chapter.say("One reference leaves no specimen to check on. A second one would.")
 if published:
+    chapter.say(
+        "Figure 14.2 and Table 14.2 show that the first two references give most of the gain. "
+        "Relatives matter most when references are few, and dividing by the mean ratio does far "
+        "worse. Table 14.3, below, checks that the specimens stay apart."
+    )
     for size, name in {1: "one reference", 2: "two references"}.items():
         text = f"Stool bridged by {name}: fall in L1 distance on other specimens, %"
         chapter.headline(f"bridge-gain-{size}", text, -100 * gain["mean"][size], formula=fit_bridge)
@@ -374,7 +381,8 @@ if public:
         "bridges the other: between protocols in a lab, between labs on a protocol, and between "
         "replicates, where there is no bias to find. Li et al. (2021) sequenced eight samples of "
         "salmon gut in two 16S runs, which differ mainly by contaminants. Last come simulations "
-        "with no effect or a weak one, in which half of each variance belongs to the genus."
+        "with no effect or a weak one, in which half of each variance belongs to the genus. "
+        "Figure 14.3 and Table 14.4 show them all."
     )
     phase2 = bridges.phase2_pairings()
     others = {"Phase 3, mOTUs": [bridges.phase3_motus()]}
@@ -415,7 +423,7 @@ if published:
     chapter.headline("bridge-harm", text, 100 * harm, formula=fit_bridge)
     text = "Bridging replicates by one reference: worst rise in L1 distance, %"
     chapter.headline("bridge-worst", text, 100 * replicates["worst"], formula=fit_bridge)
-    text = "Bridging: least mean containment of held-out shares in any study, %"
+    text = "Bridging: least mean coverage of held-out shares in any study, %"
     chapter.headline("bridge-least", text, 100 * scores.contained.min(), formula=harmonise)
 
 # %% [markdown]

@@ -8,6 +8,7 @@ the fit into weighted least squares with variance :math:`\sigma^2_{ij} + 1/\mu_{
 """
 
 import numpy as np
+from scipy.special import pdtr
 
 from biascal.regression.cells import Parameters
 from biascal.regression.design import Design
@@ -57,7 +58,7 @@ class _Fit:
         self.design, self.data, self.support, self.penalty = design, data, support, penalty
         self.cells = cells = support.cells
         self.counts = cells.take(data.counts)
-        self.log_mean = np.log(self.counts + 0.5)
+        self.log_mean, self.zeros = np.log(self.counts + 0.5), np.flatnonzero(self.counts == 0)
 
         taxa = cells.n_taxa
         typical = cells.by_taxon(self.log_mean) * reciprocal(cells.by_taxon(np.ones(len(cells))))
@@ -96,6 +97,7 @@ class _Fit:
                 break
             if not settled:
                 moved = self._update_variances(system, scores, now.bias + (1 - length) * step.bias)
+                moved = max(moved, self._impute_unreported())
                 settled = moved < 0.01 or number >= _VARIANCE_STEPS
         fit = now, weights, scores, self.precision, bool(converged), self.noise
         return Solution(self.design, self.data, self.support, *fit)
@@ -117,6 +119,14 @@ class _Fit:
         kept = 1 / (1 + variance * mean)
         working = self.log_mean - variance * kept / 2 + self.counts / mean - 1
         return mean * kept, working
+
+    def _impute_unreported(self) -> float:
+        """Where a zero may hide a few reads, put their expected number; says how far that moved."""
+        if (least := self.data.least_reported) == 1 or not len(zeros := self.zeros):
+            return 0.0
+        mean, before = np.exp(np.minimum(self.log_mean[zeros], 5)), self.counts[zeros]
+        self.counts[zeros] = mean * pdtr(least - 2, mean) / pdtr(least - 1, mean)
+        return float(abs(self.counts[zeros] - before).mean())
 
     def _update_variances(self, system: System, scores: Array, bias: Array) -> float:
         """One restricted-likelihood step for every variance; says how far they still move."""

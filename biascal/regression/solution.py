@@ -59,6 +59,13 @@ class Data:
             kept &= self.allowed[row, column]
         return Support(Cells(layout, row[kept], column[kept], table.shape[1]), len(design.terms))
 
+    @cached_property
+    def least_reported(self) -> int:
+        """1, unless the counts stop abruptly at up to 10, as when a pipeline drops rarer reads."""
+        cells = np.bincount(np.rint(np.minimum(self.counts.data, 11)).astype(int), minlength=12)
+        cliff = (cells[2:11] >= 5) & (cells[2:11] > 5 * np.cumsum(cells)[1:10])
+        return 2 + int(cliff.argmax()) if cliff.any() else 1
+
     def shift(self, cells: Cells) -> Array:
         """The offset, by cell."""
         return np.zeros(len(cells)) if self.offset is None else self.offset[cells.row, cells.column]

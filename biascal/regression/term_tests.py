@@ -14,7 +14,6 @@ from biascal.regression.permutation import Outcome, Plan, permutation_test
 from biascal.regression.relabelling import Nuisance, orthonormal
 from biascal.regression.solution import Data, Solution, closed
 
-_MOST_FILTERED = 10  # reads, below which a pipeline may report nothing
 _CLEAR_OF_LIMIT = 5
 
 
@@ -44,9 +43,7 @@ def thinned(plan: Plan, data: Data, rng: np.random.Generator) -> csr_array:
     kept = rng.binomial(np.rint(counts.data).astype(np.int64), np.repeat(rate, held))
     table = csr_array((kept, counts.indices, counts.indptr), counts.shape)
 
-    smallest = np.minimum.reduceat(counts.data, counts.indptr[:-1][used])
-    limit = min(np.median(smallest), _MOST_FILTERED)
-    if limit < 2 and not data.relative:
+    if (limit := data.least_reported) == 1 and not data.relative:
         return table
     gap = 1 - pd.Series(rate).groupby(layout.specimen).min().to_numpy()
     means = (closed(layout.members) @ table).tocoo()

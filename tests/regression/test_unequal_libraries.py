@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import biascal
+from biascal.book.regression import checks
 from biascal.book.regression.simulate import crossed, simulate
 from biascal.io.example import example_comparison
 from biascal.protocols import compare as workflow
@@ -85,6 +86,15 @@ def test_thinned_real_libraries_are_not_called_biased(phase2, kind):
         table = pd.DataFrame(table, EVEN.index, phase2.counts.columns)
         found.append(biascal.compare(table, EVEN, PLAIN, test="Protocol", permutations=99).tests)
     assert (pd.concat(found).p_value <= 0.05).sum() <= 2  # 98% of the time at a rate of 5%
+
+
+def test_intervals_cover_where_rare_reads_were_filtered_out(study):
+    covered = []
+    for seed in range(8):
+        made = study(EVEN, seed=seed, taxa=60, spread=2.5, depth=np.where(SHALLOW, 3000, 60_000))
+        table = made._replace(counts=made.counts.where(made.counts > 2, 0)).fit().coefficients
+        covered.append(checks.coverage(table[table.term == "ProtocolP2"], made.truth)[0])
+    assert np.mean(covered) > 0.92
 
 
 def test_four_noisy_libraries_against_eighteen_keep_the_rate_and_some_power():

@@ -51,7 +51,7 @@ def simulate(
     errors = noise * rng.lognormal(0, 0.3, taxa) * rng.normal(size=(samples, taxa))
     present = (rng.random(specimens.shape) >= absent)[layout.specimen]
     logs = specimens[layout.specimen] + layout.bias @ effects + errors + extra
-    compositions = closure(np.exp(logs) * present)
+    compositions = np.nan_to_num(closure(np.exp(logs) * present))
     depths = np.ceil(depth * rng.lognormal(0, 0.6, samples)).astype(int)
     counts = rng.multinomial(depths, compositions) * present
     coding = design.coefficients[1]
