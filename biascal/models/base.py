@@ -13,6 +13,7 @@ from biascal.models.libraries import Libraries, libraries
 from biascal.simplex import Array
 
 if TYPE_CHECKING:
+    from biascal.models.contamination import Background
     from biascal.models.lognormal.fit import LognormalFit
 
 
@@ -29,7 +30,8 @@ class Settings:
     spike_in
         The mocks also hold unknown other taxa.
     subtract
-        Estimates leave out the expected unwanted reads. The bounds allow for them either way.
+        Estimates leave out the expected unwanted reads. The fit and the bounds allow for them
+        either way.
     """
 
     method: str = "default"
@@ -179,6 +181,9 @@ class Calibration(Protocol):
     @property
     def model(self) -> "LognormalFit":
         """The default model of the same controls, which tests later ones for drift."""
+
+    def with_background(self, background: "Background") -> Self:
+        """The same efficiencies, with another fit of the unwanted reads."""
 
     def has_controls(self, batch: Array) -> Array:
         """Whether the fit saw a mock of each batch."""

@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 
 from biascal.errors import InputError
 from biascal.models.base import Bands, Controls, Prediction, Settings, new_columns, panel_bands
+from biascal.models.contamination import Background
 from biascal.models.libraries import Libraries
 from biascal.models.lognormal.fit import LognormalFit, around
 from biascal.models.lognormal.method import fit_mocks
@@ -51,6 +52,9 @@ class Conformal:
     @property
     def panel(self) -> Array:
         return self.fit.columns
+
+    def with_background(self, background: Background) -> Self:
+        return replace(self, model=self.model.with_background(background))
 
     def has_controls(self, batch: Array) -> Array:
         return self.model.has_controls(batch)

@@ -1,7 +1,7 @@
 """The six calibration methods: `METHODS[name].fit(controls, settings, rng)`, then `predict`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -78,3 +78,8 @@ METHODS = {
         "a sensitivity envelope",
     ),
 }
+
+
+def as_asked(fit: Calibration, settings: Settings) -> Calibration:
+    """A fit whose estimates subtract the unwanted reads only if the `settings` say so."""
+    return fit.with_background(replace(fit.model.background, subtract=settings.subtract))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from biascal.bounds.radius import drift_bound
 from biascal.errors import listing
+from biascal.models.contamination.fit import Evidence
 from biascal.models.lognormal.drift import (
     common_departures,
     drift_from_fit,
@@ -39,13 +40,11 @@ def mock_verdicts(plate: Plate, screening: Screening) -> pd.DataFrame:
     return _named(plate, plate.mock_ids.append(empty), found, "control", plate.mock_ids)
 
 
-def blank_verdicts(plate: Plate, model: LognormalFit) -> pd.DataFrame:
-    """The same for every blank."""
+def blank_verdicts(plate: Plate, evidence: Evidence | None, mocks: pd.Index) -> pd.DataFrame:
+    """The same for every blank, from the `evidence` of a fit to these `mocks`."""
     empty = plate.empty_controls.difference(plate.experiment.nominal.index, sort=False)
-    unused = "Not used: only a new fit by the default or conformal method learns from blanks."
-    found, mocks = [Verdict("warn", unused)] * len(plate.blank_ids), plate.mock_ids
-    if model.evidence and not plate.saved and not plate.method.from_manuscript:
-        found, mocks = model.evidence.blank_verdicts, mocks[model.mock_rows]
+    unused = Verdict("warn", "Not used: only the default and conformal methods learn from blanks.")
+    found = evidence.blank_verdicts if evidence else [unused] * len(plate.blank_ids)
     found = found + [Verdict("warn", "Empty blank: skipped.")] * len(empty)
     return _named(plate, plate.blank_ids.append(empty), found, "blank", mocks)
 
@@ -81,7 +80,10 @@ def batch_tables(
         "departure": common_departures(model, found)[cells],
         "sd": found.weight[cells] ** -0.5,
     }
-    return pd.DataFrame(rows, columns=_BATCH_COLUMNS.split()), pd.DataFrame(chart)
+    table = pd.DataFrame(rows, columns=_BATCH_COLUMNS.split())
+    rates = model.background.cross_talk.rate[[plate.batch_code(name) for name in table["batch"]]]
+    table["cross_talk_rate"] = np.nan if plate.saved else rates  # a saved rate is another plate's
+    return table, pd.DataFrame(chart)
 
 
 def _named(

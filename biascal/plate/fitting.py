@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from biascal.errors import InputError, listing, worded
 from biascal.io.calibration_file import SavedCalibration
 from biascal.models.base import Calibration
+from biascal.models.contamination.fit import Evidence, fit_background
 from biascal.models.lognormal.screening import screen_controls
+from biascal.models.methods import as_asked
 from biascal.plate.checks import batch_tables, blank_verdicts, mock_verdicts
 from biascal.plate.reading import Plate
 from biascal.simplex import Array
@@ -22,6 +25,8 @@ class Fitted:
     ----------
     fit, calibration
         The fit in this table's columns, and with the names that let it be saved.
+    evidence
+        What was found of unwanted reads in this plate's controls; None if none were looked for.
     kept
         Which mocks the method takes: those that passed, or with the manuscript's all of them.
     controls, batches, control_chart
@@ -32,6 +37,7 @@ class Fitted:
 
     fit: Calibration
     calibration: SavedCalibration
+    evidence: Evidence | None
     kept: Array
     controls: pd.DataFrame
     batches: pd.DataFrame
@@ -62,10 +68,7 @@ def fit_plate(plate: Plate) -> Fitted:
             + "Check their ids and compositions. For mocks added to samples, give --spike-in."
         )
     kept |= settings.method == "conformal"  # a target can fail too, so its scores must
-    if saved:
-        fit = saved.fitted.for_taxa(pd.Index(saved.taxa).get_indexer(plate.taxa))
-    else:
-        fit = plate.method.fit(controls, settings, plate.rng())
+    fit, evidence, witnesses = _fit(plate, screening.kept)
     lacking = plate.sample_ids[~fit.has_controls(controls.samples.batch)]
     uncontrolled = sorted(set(plate.experiment.batch[lacking])) if len(fit.panel) else []
     if uncontrolled and plate.method.from_manuscript:
@@ -84,12 +87,20 @@ def fit_plate(plate: Plate) -> Fitted:
         fitted=fit,
         own_features=plate.experiment.own_features,
     )
-    verdicts = pd.concat([mocks, blank_verdicts(plate, fit.model)])
+    verdicts = pd.concat([mocks, blank_verdicts(plate, evidence, plate.mock_ids[witnesses])])
     verdicts = verdicts.drop_duplicates("sample", ignore_index=True)
     batches, chart = batch_tables(plate, fit.model, screening)
-    notices = _notices(plate, fit, verdicts, batches, uncontrolled)
+    notices = _notices(plate, fit, evidence, verdicts, batches, uncontrolled)
     return Fitted(
-        fit, calibration, kept, verdicts, batches, chart, uncontrolled, tuple(map(worded, notices))
+        as_asked(fit, settings),
+        calibration,
+        evidence,
+        kept,
+        verdicts,
+        batches,
+        chart,
+        uncontrolled,
+        tuple(map(worded, notices)),
     )
 
 
@@ -107,9 +118,29 @@ def check_transfer(plate: Plate, fitted: Fitted) -> None:
         )
 
 
+def _fit(plate: Plate, passed: Array) -> tuple[Calibration, Evidence | None, Array]:
+    """The fit, the evidence on unwanted reads, and the rows of the mocks that gave it."""
+    controls, settings, rows = plate.controls, plate.settings, np.flatnonzero(passed)
+    learns = not plate.method.from_manuscript
+    if not plate.saved:
+        fit = plate.method.fit(controls, settings, plate.rng())
+        fitted_rows = fit.model.mock_rows
+        return (
+            fit,
+            fit.model.evidence if learns else None,
+            rows if fitted_rows is None else fitted_rows,
+        )
+    fit = plate.saved.fitted.for_taxa(pd.Index(plate.saved.taxa).get_indexer(plate.taxa))
+    if not (learns and len(controls.blanks)):
+        return fit, None, rows
+    background, evidence = fit_background(controls[rows], settings.spike_in, fit.model.background)
+    return fit.with_background(background), evidence, rows
+
+
 def _notices(
     plate: Plate,
     fit: Calibration,
+    evidence: Evidence | None,
     verdicts: pd.DataFrame,
     batches: pd.DataFrame,
     uncontrolled: list[str],
@@ -131,6 +162,10 @@ def _notices(
         yield "No control in these data tests whether the saved calibration still applies."
     if plate.saved and not plate.saved.batch_column and not plate.batch_column:
         yield "These samples are taken as part of the calibration's own run; if not, give --batch."
+    if plate.saved and not len(plate.blank_ids) and fit.model.background.reagents:
+        yield "The reagents are taken to be the calibration's. For another run's, give --blanks."
+    if evidence and not evidence.converged:
+        yield "The search for contaminants did not settle. Check contaminants.csv, or add blanks."
     if plate.experiment.kind == "relative":
         yield "The table holds shares, not reads: counting noise is left to the replicates to show."
     yield from fit.notices(list(plate.taxa))

@@ -10,7 +10,7 @@ import numpy as np
 from biascal.bounds.kl import share_intervals
 from biascal.models.base import Calibration, Controls, Prediction, Settings
 from biascal.models.libraries import Libraries
-from biascal.models.methods import METHODS
+from biascal.models.methods import METHODS, as_asked
 from biascal.parallel import run_tasks
 from biascal.plate.folds import ALWAYS_TRAINS
 from biascal.simplex import Array, closure
@@ -52,7 +52,7 @@ def held_out(
 
 def predict_mocks(fit: Calibration, mocks: Libraries, settings: Settings) -> Prediction:
     """Mocks by taxa. Of a spike-in only the panel is known, so the rest is NaN."""
-    bands = fit.predict(mocks, settings.level)
+    bands = as_asked(fit, settings).predict(mocks, settings.level)
     if not settings.spike_in:
         return bands.dense(mocks.n_taxa)
     parts = np.full((3, *mocks.reads.shape), np.nan)

@@ -177,6 +177,8 @@ def _settings(options: PlateOptions, saved: SavedCalibration | None) -> Settings
     method = options["method"] or (saved.method if saved else "default")
     if saved and method != saved.method:
         raise InputError(f"--method={method}: the saved calibration used {saved.method}. Drop it.")
+    if method == "conformal" and options["no_subtract"]:
+        raise InputError("Conformal bounds are scored after subtraction. Leave out --no-subtract.")
     if (error := options["nominal_error"]) is None:
         error = STANDARD_ERROR if options["standard"] else 0.0
     return Settings(

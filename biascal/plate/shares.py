@@ -132,6 +132,7 @@ def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame
             "reagent_share": fit.reagent_share(samples),
             "subtracted_share": samples.sum_rows(samples.reads.data - fit.own_reads(samples))
             / samples.depth,
+            "leaked_mock_share": fit.model.background.leaked_mock(samples),
             "l1_change": abs(shares.estimate - shares.observed).sum(axis=1),
             **(shares.unseen_bounds() if shares.abridged else {}),
         }

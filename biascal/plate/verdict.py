@@ -18,6 +18,8 @@ SEVERITY = ("fail", "warn", "pass")
 MUCH_UNWANTED = 0.1  # of the average sample's reads
 MOSTLY = 0.5  # of one library's reads
 MUCH_FOREIGN = 0.2  # of a library's reads, from other libraries or outside a mock's label
+MUCH_CROSS_TALK = 0.05  # of a library's reads
+MUCH_SPILT = 0.1  # of a sample's reads, from the mock
 ABUNDANT = 0.02  # of the mocks' reads, for a taxon that their label lacks
 STARVED = 0.25  # a member's share of the mocks' reads, over its nominal share
 LITTLE_MEASURED = 0.05  # of the median sample
@@ -114,6 +116,22 @@ def _controls(plate: Plate, fitted: Fitted) -> Iterator[Reason]:
                 f"Of {len(rows)} {role}{'s' * (len(rows) > 1)}, {listing(failed['sample'], 4)} "
                 f"failed. {failed['sample'].iloc[0]!r}: {failed['reason'].iloc[0]}",
             )
+    if evidence := fitted.evidence:
+        judged = fitted.controls.set_index("sample")["verdict"][plate.blank_ids].to_numpy()
+        leaked = evidence.blank_leaked * (judged == "warn")
+        if len(full := plate.blank_ids[leaked > MUCH_FOREIGN].unique()):
+            yield (
+                "warn",
+                f"Up to {leaked.max():.0%} of the reads of blank {listing(full, 4)} leaked in from "
+                "other libraries, so the samples may have leaked into each other too.",
+            )
+    if len(rates := fitted.batches.set_index("batch")["cross_talk_rate"].dropna()):
+        each = ", ".join(f"{percent(rate)} in {name!r}" for name, rate in rates.nlargest(4).items())
+        yield (
+            "warn" if rates.max() > MUCH_CROSS_TALK else "pass",
+            "Cross-talk, the share of a library's reads that come from the others, is "
+            f"{each if len(rates) > 1 else percent(rates.max())}.",
+        )
     if fitted.uncontrolled:
         yield (
             "warn",
@@ -173,6 +191,13 @@ def _samples(plate: Plate, fitted: Fitted, samples: pd.DataFrame) -> Iterator[Re
             f"Contamination is heavy: {unwanted.mean():.0%} of the average sample's reads"
             + (f", and most of {named}" if named else "")
             + ". The results lean on the model of it, so use the bounds.",
+        )
+    spilt = samples.query(f"leaked_mock_share > {MUCH_SPILT}")
+    if len(spilt := spilt.sort_values("leaked_mock_share", ascending=False)):
+        yield (
+            "warn",
+            f"Up to {spilt['leaked_mock_share'].max():.0%} of a sample's reads are leaked mock: "
+            f"{listing(spilt['sample'], 6)}. Their estimates keep those reads.",
         )
     if len(fitted.fit.panel) and (share := samples["measured_share"].median()) < LITTLE_MEASURED:
         yield (

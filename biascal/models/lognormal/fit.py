@@ -72,6 +72,9 @@ class LognormalFit:
     def panel(self) -> Array:
         return np.asarray(self.members[self.in_panel])
 
+    def with_background(self, background: Background) -> Self:
+        return replace(self, background=background)
+
     def has_controls(self, batch: Array) -> Array:
         return np.asarray(self.run_of_batch[batch] >= 0)
 

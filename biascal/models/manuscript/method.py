@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from biascal.errors import FitError
 from biascal.models.base import Bands, Controls, Prediction, Settings, new_columns, panel_bands
+from biascal.models.contamination import Background
 from biascal.models.libraries import Libraries
 from biascal.models.lognormal.fit import LognormalFit
 from biascal.models.lognormal.method import fit_mocks
@@ -36,6 +37,9 @@ class ManuscriptFit:
     batch_row: Array
     fit: Estimates
     model: LognormalFit
+
+    def with_background(self, background: Background) -> Self:
+        return replace(self, model=self.model.with_background(background))
 
     def has_controls(self, batch: Array) -> Array:
         return self.batch_row[batch] >= 0
