@@ -46,11 +46,8 @@ def fold_changes(shares: pd.DataFrame) -> Figure:
     found = shares["raw_conclusion"].isin(FOUND)
     shown = by_abundance(shares[found] if found.any() else shares)
     if found.any():  # the most abundant and the most changed take turns
-        turn = np.minimum(
-            np.arange(len(shown)),
-            shown["raw"].abs().clip(upper=np.log(10)).rank(ascending=False, method="first") - 0.5,
-        )
-        shown = shown.iloc[np.argsort(turn)]
+        by_size = shown["raw"].abs().clip(upper=np.log(10)).rank(ascending=False, method="first")
+        shown = shown.iloc[np.argsort(np.minimum(np.arange(len(shown)), by_size - 0.5))]
     shown = shown.head(MOST_TAXA)
     shown = shown.sort_values("raw", ascending=False)
     logs = shown.columns.intersection(["raw", "calibrated", "lower", "upper"])
@@ -82,10 +79,7 @@ def fold_changes(shares: pd.DataFrame) -> Figure:
         log_axis(axes)
         axes.grid(axis="y", color="#EEEEEE")
         axes.set_axisbelow(True)
-        axes.locator_params(
-            axis="x",
-            **{"numticks" if hasattr(axes.xaxis.get_major_locator(), "numticks") else "nbins": 4},
-        )
+        axes.set_xticks(_few(axes.get_xticks(), *axes.get_xlim()))
     change.set_xlabel(f"fold change of the {measure}, {label(second, 14)} over {label(first, 14)}")
     size.set_xlabel("mean raw share, %")
     figure.legend(loc="outside lower center", ncols=4)
@@ -108,3 +102,9 @@ def diversity(table: pd.DataFrame) -> Figure:
     name_rows(panels[0], groups)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
+
+
+def _few(ticks: np.ndarray, low: float, high: float) -> np.ndarray:
+    """At most five of the ticks in view, since the panels are narrow."""
+    ticks = ticks[(low <= ticks) & (ticks <= high)]
+    return ticks[:: max(-(-len(ticks) // 5), 1)]

@@ -42,6 +42,11 @@ class Findings(NamedTuple):
     p_value: Array
     strict_p: Array
 
+    @property
+    def largest_p(self) -> Array:
+        """`strict_p`, or `p_value` where a nested column allows no test."""
+        return np.fmax(self.p_value, self.strict_p)
+
 
 class Values(NamedTuple):
     """What is tested. `roots` has the fourth roots of the shares, and of the ratios."""

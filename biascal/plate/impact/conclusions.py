@@ -1,4 +1,4 @@
-"""Run the analyses raw and under draws of the efficiencies, and compare their conclusions."""
+"""Run the analyses raw and under draws of the efficiencies, and table their conclusions."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,6 +23,7 @@ from biascal.plate.impact.analysis import (
 from biascal.plate.impact.contrast import FEWEST_UNITS
 from biascal.plate.impact.depth import Rarefied, rarefy
 from biascal.plate.impact.design import Design, plan_pairs
+from biascal.plate.impact.verdicts import diversity_table, judge, judge_dominant
 from biascal.simplex import Array
 
 FOUND = ("higher", "lower", "differ")
@@ -106,17 +107,7 @@ def compare_groups(
     tests = [Tests(pair, values, priority, True) for pair in plans]
     raw, after = _analyse(study, tests, design.group, [_Draw(unbiased)])[0], []
     if correction:
-        own = study.corrected(correction.own_part, correction.batch)
-        estimate, *logs = correction.log_efficiency
-        values = own.measure(estimate, correction.factor)[0]
-        tests = [Tests(pair, values, priority, len(estimate) == 1) for pair in plans]
-        work = sum(reads[pair.near].nnz * len(pair.near) for pair in plans)
-        few = np.clip(_DISTANCE_WORK / max(work, 1), *_DISTANCE_DRAWS)
-        draws = [_Draw(estimate, correction.factor)]
-        draws += [_Draw(each, None, number < few) for number, each in enumerate(logs)]
-        tasks = [draws[start : start + _TASK] for start in range(0, len(draws), _TASK)]
-        parts = run_tasks(partial(_analyse, own, tests, design.group), tasks, rng, "draws")
-        after = [outcome for part in parts for outcome in part]
+        after = _calibrated(study, correction, plans, priority, design.group, rng)
 
     tested = [pair.contrasts[0] for pair in plans if pair.contrasts[0]]
     labels = pd.DataFrame(
@@ -140,64 +131,39 @@ def compare_groups(
     table.loc[table["raw_conclusion"] == "untested", "verdict"] = "untested"
     by_taxon = table["measure"].isin(BY_TAXON)
     overall = table[~by_taxon].drop(columns=["flipping_bias", "first_share", "second_share"])
-    dominant = _dominant(design.names, taxa, raw.dominant, [a.dominant for a in after], level)
+    dominant = judge_dominant(design.names, taxa, raw.dominant, [a.dominant for a in after], level)
     return Tables(
         pd.concat([overall, dominant], ignore_index=True),
         table[by_taxon].reset_index(drop=True),
-        _diversity(design, taxa, rarefied.used, [each.per_sample for each in (raw, *after)], level),
+        diversity_table(
+            design, taxa, rarefied.used, [each.per_sample for each in (raw, *after)], level
+        ),
         rarefied.depth,
         tuple(dict.fromkeys(contrast.method for contrast in tested)),
         (*design.notices, *notices),
     )
 
 
-def judge(raw: Findings, calibrated: list[Findings], level: float, pairs: int) -> pd.DataFrame:
-    """`calibrated` holds the estimate, then the draws; it is empty without controls.
-
-    A conclusion is a significant sign, or none, with p-values multiplied by the number of `pairs`.
-    It survives if at least `level` of the draws reach it too, and is reversed, or falls, if as
-    many reach the opposite or another one.
-    """
-
-    def sign(effect: Array, p_value: Array) -> Array:
-        significant = pairs * p_value <= 1 - level + 1e-12  # never so for NaN
-        return significant * ((effect > 1e-12).astype(np.int8) - (effect < -1e-12))
-
-    said = sign(raw.effect, raw.strict_p)
-    untested = np.isnan(raw.p_value) | (said != sign(raw.effect, raw.p_value))
-    words = np.array(["no difference", "higher", "lower"], object)[said]
-    words[2:4][said[2:4] != 0] = "differ"
-    words[untested] = "untested"
-
-    def shown(found: Findings) -> Array:
-        return np.where(
-            untested, np.nan, np.minimum(pairs * np.fmax(found.p_value, found.strict_p), 1)
-        )
-
-    table = pd.DataFrame({"raw": raw.effect, "raw_p": shown(raw), "raw_conclusion": words})
-    if not calibrated:
-        return table
-    estimate, *draws = calibrated
-    effects = np.sort([draw.effect for draw in draws], axis=0)  # NaN, for no value, comes last
-    reached = np.array([sign(draw.effect, draw.strict_p) for draw in draws])
-    made = np.ones(reached.shape, bool)
-    made[:, 2:4] = ~np.isnan([draw.effect[2:4] for draw in draws])
-    holds, opposite = (
-        (hit & made).sum(axis=0) / np.maximum(made.sum(axis=0), 1)
-        for hit in (reached == said, reached * said < 0)
-    )
-    last = np.maximum((~np.isnan(effects)).sum(axis=0) - 1, 0)
-    outside = np.floor(last * (1 - level) / 2).astype(int)
-    lower, upper = np.take_along_axis(effects, np.array([outside, last - outside]), axis=0)
-    tests = [holds >= level, opposite >= level, holds <= 1 - level]
-    lower, upper = np.minimum(lower, estimate.effect), np.maximum(upper, estimate.effect)
-    ends = {"calibrated": estimate.effect, "lower": lower, "upper": upper}
-    return table.assign(
-        **ends,
-        calibrated_p=shown(estimate),
-        holds=np.where(untested, np.nan, holds),
-        verdict=np.select(tests, ["survives", "reversed", "falls"], "uncertain"),
-    )
+def _calibrated(
+    study: Study,
+    correction: Correction,
+    pairs: list[Pair],
+    priority: Array,
+    group: Array,
+    rng: np.random.Generator,
+) -> list[Outcome]:
+    """The analyses under the estimate of the efficiencies, and then under each draw."""
+    own = study.corrected(correction.own_part, correction.batch)
+    estimate, *logs = correction.log_efficiency
+    values = own.measure(estimate, correction.factor)[0]
+    tests = [Tests(pair, values, priority, len(estimate) == 1) for pair in pairs]
+    work = sum(study.reads[pair.near].nnz * len(pair.near) for pair in pairs)
+    few = np.clip(_DISTANCE_WORK / max(work, 1), *_DISTANCE_DRAWS)
+    draws = [_Draw(estimate, correction.factor)]
+    draws += [_Draw(each, None, number < few) for number, each in enumerate(logs)]
+    tasks = [draws[start : start + _TASK] for start in range(0, len(draws), _TASK)]
+    parts = run_tasks(partial(_analyse, own, tests, group), tasks, rng, "draws")
+    return [outcome for part in parts for outcome in part]
 
 
 def _analyse(
@@ -237,35 +203,3 @@ def _depth_notices(design: Design, rarefied: Rarefied, reference: int | None) ->
                 f"{listing(design.samples[absent])}; it was given half a read there."
             )
     return notices
-
-
-def _dominant(
-    names: list[str], taxa: pd.Index, raw: Array, draws: list[Array], level: float
-) -> pd.DataFrame:
-    """The taxon with the largest mean share in each group."""
-    table = pd.DataFrame({"first": names, "second": "", "measure": "dominant", "taxon": taxa[raw]})
-    if not draws:
-        return table.assign(verdict="unchecked")
-    holds = np.mean(np.array(draws[1:]) == raw, axis=0)
-    verdict = np.select([holds >= level, holds <= 1 - level], ["survives", "falls"], "uncertain")
-    return table.assign(holds=holds, verdict=verdict, calibrated_taxon=taxa[draws[0]])
-
-
-def _diversity(
-    design: Design, taxa: pd.Index, used: Array, outcomes: list[Array], level: float
-) -> pd.DataFrame:
-    """`outcomes` holds the raw values, then any estimate and its draws."""
-    table = pd.DataFrame({"sample": design.samples, "group": np.array(design.names)[design.group]})
-    stack, calibrated = np.array(outcomes), len(outcomes) > 1
-    for row, name in enumerate(OVERALL[:2]):
-        values = np.where(used, stack[:, row], np.nan)
-        table[f"{name}_raw"] = values[0]
-        if calibrated:
-            ends = np.quantile(values[2:], [(1 - level) / 2, (1 + level) / 2], axis=0)
-            ends = np.array([np.minimum(ends[0], values[1]), np.maximum(ends[1], values[1])])
-            table[[name, f"{name}_lower", f"{name}_upper"]] = np.c_[values[1], ends.T]
-    table["dominant_raw"] = taxa[stack[0, 2].astype(int)]
-    if calibrated:
-        table["dominant"] = taxa[stack[1, 2].astype(int)]
-        table["dominant_chance"] = np.mean(stack[2:, 2] == stack[1, 2], axis=0)
-    return table

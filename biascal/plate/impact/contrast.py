@@ -249,7 +249,6 @@ class _Scores:
         parts = self._values, self._squares, self._slopes, self._total[:, None]
         values, squares, slopes, total = (part[some] if some else part for part in parts)
         effect = values @ under.labels
-        products = (slopes[:, :, None] * slopes[:, None]).reshape(len(slopes), slopes.shape[1] ** 2)
         # In place: these arrays are the bulk of the time on a large table.
         noise = np.dot(slopes, under.mixed)
         noise -= values @ under.weighted
@@ -257,7 +256,9 @@ class _Scores:
         noise *= effect
         noise *= 2
         noise += squares @ under.weights
-        noise += np.dot(products, under.paired.reshape(-1, len(under.own)))
+        noise += np.einsum(
+            "ta,abl,tb->tl", slopes, under.paired, slopes, optimize=len(under.mixed) > 2
+        )
         signal = np.square(effect, out=effect)
         pooled = total - signal
         pooled /= self._contrast.freedom

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ import pandas as pd
 from biascal.errors import InputError, listing
 from biascal.io.sheet import is_missing, sheet_levels, sheet_numbers
 from biascal.plate.impact.analysis import Pair
-from biascal.plate.impact.contrast import FEWEST_UNITS, plan_contrast
+from biascal.plate.impact.contrast import FEWEST_UNITS, Contrast, plan_contrast
 from biascal.simplex import Array
 
 MOST_GROUPS = 12
+MOST_COVARIATES = 100  # categories and slopes; the cost is quadratic
 MOST_IN_DISTANCES = 500  # samples of a group; the cost is quadratic
 _MOST_NUMBERED_LEVELS = 24
 
@@ -80,6 +82,11 @@ def read_design(
         covariates.append(coded.to_numpy(float).reshape(len(column), -1))
         how = "a straight line" if slope else f"{levels} categories"
         notices.append(f"The tests adjust for {name}, as {how}.")
+    if (width := sum(part.shape[1] for part in covariates)) > MOST_COVARIATES:
+        raise InputError(
+            f"--adjust: {listing(adjust)} would take {width:,} columns, and the limit is "
+            f"{MOST_COVARIATES}. For a subject or a cage, give --unit COLUMN instead."
+        )
     candidates = dict(_categories(sheet[kept])) if unit is None else {}
     how_many = units, str(unit) if by_column else "sample", np.hstack(covariates), candidates
     return Design(labels.index, list(names), codes, *how_many, tuple(notices))
@@ -108,16 +115,9 @@ def plan_pairs(
         rows = np.sort(np.concatenate(both))
         nested = dict(_nested(design.candidates, rows, second))
         nesting |= nested.keys()
-        ways = {design.unit_name: design.unit}.items(), nested.items()
+        ways = [(design.unit_name, design.unit), *nested.items()]
+        plan = partial(_contrasts, second, ways, design.covariates, rng)
         near = _spread_over_units(both, design.unit, rng)
-
-        def plan(samples: Array, second: Array = second, ways: tuple = ways) -> list:
-            return [
-                plan_contrast(second, samples, codes, design.covariates, name, rng)
-                for way in ways
-                for name, codes in way
-            ]
-
         contrasts, claim = plan(rows), f"{design.names[other]!r} against {design.names[first]!r}"
         if (main := contrasts[0]) is None and enough[other]:
             notices.append(f"{claim} is untested: the covariates leave nothing to compare.")
@@ -138,6 +138,16 @@ def plan_pairs(
             "unit. Name the unit with --unit COLUMN, or give --unit=none if there is none."
         )
     return first, pairs, notices
+
+
+def _contrasts(
+    second: Array,
+    units: list[tuple[str, Array]],
+    covariates: Array,
+    rng: np.random.Generator,
+    samples: Array,
+) -> list[Contrast | None]:
+    return [plan_contrast(second, samples, codes, covariates, name, rng) for name, codes in units]
 
 
 def _numbers(sheet: pd.DataFrame, name: str) -> pd.Series | None:
