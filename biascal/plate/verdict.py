@@ -76,6 +76,7 @@ def judge_plate(
             *_controls(plate, fitted),
             *_mock_contents(plate, fitted, contaminants),
             *_samples(plate, fitted, samples),
+            *_suspects(plate, contaminants),
             *_changes(plate, samples, changes),
         ]
     )
@@ -204,6 +205,19 @@ def _samples(plate: Plate, fitted: Fitted, samples: pd.DataFrame) -> Iterator[Re
             "warn",
             f"The mock's taxa make up only {percent(share)} of the median sample, so the "
             "correction for bias changes next to nothing. The bias of the other taxa is unknown.",
+        )
+
+
+def _suspects(plate: Plate, contaminants: pd.DataFrame) -> Iterator[Reason]:
+    if "mean_share_in_samples" not in contaminants:
+        return
+    kept = contaminants.query("source == 'unconfirmed'").set_index("taxon")["mean_share_in_samples"]
+    if kept.sum() > MUCH_UNWANTED:
+        yield (
+            "warn",
+            f"Taxa that may be reagents make up {kept.sum():.0%} of the average sample: "
+            f"{listing(plate.labels(kept.sort_values(ascending=False).index), 4)}. The evidence is "
+            "too weak to subtract them; see contaminants.csv.",
         )
 
 
