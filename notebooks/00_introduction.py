@@ -108,12 +108,12 @@ chapter.table(
     """
     | Study | Sequencing | What was sequenced | What it lets us test | Chapters |
     |:--|:--|:--|:--|:--|
-    | Brooks et al. (2015) | 16S | 80 known mixtures of cells of seven vaginal species, on two plates | Corrections and intervals, against many different recipes | 2 to 6, 11, 13 |
+    | Brooks et al. (2015) | 16S | 80 known mixtures of cells of seven vaginal species, on two plates | Corrections and intervals, against many different recipes | 2 to 6, 11 to 13 |
     | Costea et al. (2017), **Phase 2** | Shotgun | Two stool specimens, extracted by three protocols (H, Q and W) in four laboratories | How protocols and laboratories differ on natural specimens | 7, 8, 14 |
-    | Costea et al. (2017), **Phase 3** | Shotgun | A counted mixture of ten species, alone and added to stool, under the same three protocols | Whether a mock speaks for stool, and for other protocols | 8, 10, 11, 14 |
-    | Karstens et al. (2019) | 16S | One mixture of eight species, diluted again and again | Contaminants, which take over as the input falls | 9 |
+    | Costea et al. (2017), **Phase 3** | Shotgun | A counted mixture of ten species, alone and added to stool, under the same three protocols | Whether a mock speaks for stool, and for other protocols | 6 to 8, 10, 11, 13, 14 |
+    | Karstens et al. (2019) | 16S | One mixture of eight species, diluted again and again | Contaminants, which take over as the input falls | 9, 13 |
     | Hülpüsch, Rauer et al. | 16S | An uneven mixture, from a billion cells down to a hundred, with blanks | The same, with rare members | 9 |
-    | Li et al. | 16S | Salmon gut, feed and water, with mocks and blanks | A whole study, and its conclusions | 9, 12 |
+    | Li et al. | 16S | Salmon gut, feed and water, with mocks and blanks | A whole study, and its conclusions | 9, 12 to 14 |
     | Van Syoc et al. (2022) | 16S | The gut of hens, with mocks and blanks | Controls that hold the samples' own reads | 9 |
     | Ramiro-Garcia et al. | 16S | Mixtures of cloned genes, with members down to 0.001% | Very rare members | 13 |
     | Sze and Schloss (2019) | 16S | One mixture of DNA, under five polymerases and four numbers of PCR cycles | The bias of PCR alone | 13 |
@@ -159,7 +159,7 @@ chapter.table(
 # ### Controls
 #
 # - **Mock.** A mixture made to a known **recipe**, also called its *nominal* composition. A taxon
-#   is **present** in a mock if the recipe holds it, and **absent** otherwise.
+#   is **present** in a mock, or a **member**, if the recipe holds it, and **absent** otherwise.
 # - **Blank.** A tube with no specimen, taken through the protocol. Mocks and blanks are the
 #   **controls**.
 # - **Spike-in.** Known cells or DNA, added to a specimen.
@@ -176,6 +176,8 @@ chapter.table(
 # - **Contaminant** and **cross-talk.** A contaminant comes from the reagents or the laboratory.
 #   Cross-talk is reads that leak from one library into another. Both give *stray reads*.
 # - **Drift.** A change in the efficiencies between the mocks and the samples.
+# - **Fold change.** One share or amount over another: 2 is twice, and 1/2 is half. Models work on
+#   the *log scale* of natural logarithms, where a standard deviation of 0.1 is about 10%.
 # - **L1 error.** The differences between estimated and true shares, added up over taxa without
 #   their signs. It runs from 0 to 2. At 0.2, a tenth of the community is given to the wrong taxa.
 #
@@ -193,5 +195,11 @@ chapter.table(
 #   strongest to the weakest. A proved interval keeps its level by a theorem, under stated
 #   assumptions. A model-based one keeps it roughly, if the fitted model is right. An envelope only
 #   shows how far the answer moves as its inputs vary, and has no level.
+# - **Prior** and **posterior.** What a model assumes about an unknown quantity before it sees the
+#   data, and what it concludes afterwards. With few controls, the prior matters.
+# - **Permutation test.** Shuffle the labels of the groups many times, and see how often that gives
+#   as large a difference as the real labels do. That rate is the **p-value**.
+# - **Geometric mean.** The simplest calibration: each efficiency is the taxon's reads over its
+#   share of the recipe, averaged over the mocks on the log scale. It gives no intervals.
 # - **Dirichlet-multinomial.** The manuscript's best model. It lets libraries vary by more than
 #   counting noise, and adds a small background of stray reads.

@@ -12,8 +12,13 @@
 # %% tags=["parameters"]
 counts = None  # your table of reads; None takes the public data
 nominal = None  # your table of known compositions
+standard = None  # or a built-in one, such as "zymo-d6300-16s", with `controls`
+controls = None  # such as "mock-1,mock-2" or "SampleType=Mock"
 samples = None  # your sample sheet
 batch = None  # the column of the sheet that names batches
+blanks = None  # such as "blank-1,blank-2" or "SampleType=Blank"
+taxonomy = None  # lineages, if the table has none
+rank = None
 level = 0.95
 seed = 20261018
 plates = 30  # simulated plates for each design
@@ -23,6 +28,7 @@ scheduler = None
 output = None  # a folder for figures and tables; None writes nothing
 
 # %%
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -33,7 +39,8 @@ import biascal
 from biascal.book.all_studies import Split, geometric_mean
 from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import brooks, costea
-from biascal.book.figures.default_method import containment_against_width, planning
+from biascal.book.figures.default_method import planning
+from biascal.book.figures.held_out import trade_off_figure
 from biascal.book.simulation.containment import score_designs
 from biascal.book.simulation.from_model import ModelDesign, check_intervals
 from biascal.book.simulation.plates import PlateDesign
@@ -46,6 +53,7 @@ from biascal.models.lognormal.bands import share_bounds
 from biascal.models.lognormal.method import fit_default
 from biascal.models.lognormal.posterior import fit_posterior
 from biascal.models.methods import METHODS
+from biascal.options import check_level, check_sizes
 from biascal.plate.folds import ALWAYS_TRAINS, composition_folds, grouped_folds
 from biascal.plate.holdout import fit_folds, predict_folds, predict_mocks
 from biascal.plate.reading import read_plate
@@ -53,13 +61,21 @@ from biascal.plate.scores import judge
 from biascal.plots.plate import before_and_after
 from biascal.simplex import closure
 
+check_level(level)
+check_sizes(plates=plates)
 chapter = Chapter("06", output, jobs, scheduler)
 rng = np.random.default_rng(seed)
-plates = 2 if quick else plates
+plates = 4 if quick else max(plates, 4)
 published = counts is None and level == 0.95
-tables = {"counts": counts, "nominal": nominal, "samples": samples, "batch": batch}
-tables = brooks() if counts is None else tables
-controls = read_plate(tables.pop("counts"), tables).controls
+tables = {"nominal": nominal, "standard": standard, "controls": controls, "samples": samples}
+tables |= {"batch": batch, "blanks": blanks, "taxonomy": taxonomy, "rank": rank}
+if counts is None and any(value is not None for value in tables.values()):
+    raise InputError("To score your own mocks, give `counts` too.")
+tables = brooks() if counts is None else tables | {"counts": counts}
+plate = read_plate(tables.pop("counts"), tables)
+mocks = plate.controls
+if len(mocks.nominal) < 2:
+    raise InputError("This chapter holds out mocks, so it needs two or more. Try `calibrate`.")
 
 # %% [markdown]
 # ## The model
@@ -264,9 +280,9 @@ chapter.table(
 # Here is the model again, with none of these shortcuts, for two libraries of an even mock of five.
 # We draw every scale and every Student weight from its prior. Given those, log reads are normal, so
 # each draw has an exact likelihood and an exact posterior. Weighting the draws gives the posterior
-# of a sample's composition.
+# of a sample's composition. Table 6.2 sets it beside the package's.
 
-# %%
+# %% tags=["shown"]
 mock = np.array([[9000, 3000, 6000, 1500, 4000], [8000, 3300, 6900, 1300, 4400]])
 sample, n = np.array([12000, 5000, 2000, 900, 3000]), 60_000
 (n_mocks, n_taxa), logs = mock.shape, np.log(mock)
@@ -345,8 +361,8 @@ drawn_designs = {
     "Six mocks": ModelDesign(6, 1),
     "Two mocks of 20, three batches": ModelDesign(2, 3, 20, 3),
 }
-checked = {k: check_intervals(d, 2 * plates, level, rng) for k, d in drawn_designs.items()}
-checked = pd.DataFrame(checked).T.rename_axis("design")
+drawn = {k: check_intervals(d, 2 * plates, level, rng) for k, d in drawn_designs.items()}
+checked = pd.DataFrame({k: each.mean() for k, each in drawn.items()}).T.rename_axis("design")
 chapter.table(
     checked,
     "from-the-model",
@@ -354,47 +370,76 @@ chapter.table(
     "the model. Mocks have eight taxa unless stated. The width is for all taxa at once.",
     formats=dict.fromkeys(checked, ".0%"),
 )
+rates = checked.drop(columns=["width", "converged"]).stack()
+design, kind = rates.idxmin()
+chapter.say(
+    "The rates run from {low:.0%} to {high:.0%}, for a level of {level:.0%}. The lowest has a "
+    "standard error of {error:.1%}.",
+    low=rates.min(),
+    high=rates.max(),
+    level=level,
+    error=drawn[design][kind].sem(),
+)
 
 # %% [markdown]
 # ## Mocks that the fit has not seen
 #
 # Now for real libraries. We hold out the mocks in folds that keep a recipe together, and put the
 # default beside the other methods. The geometric mean of reads over recipe is the usual estimate
-# of bias, and gives no intervals.
+# of bias, and gives no intervals. Table 6.4 has the scores, and Figure 6.1 shows what each
+# method's containment costs in width.
 
 # %%
-folds = (grouped_folds if counts is None else composition_folds)(controls.nominal)
+chapter.say(
+    "{origin}: {n} mocks, with {taxa} members in all. {split}",
+    origin="These are the mixtures of chapter 4" if counts is None else "These are your tables",
+    n=len(mocks.nominal),
+    taxa=len(mocks.members),
+    split=f"They have {recipes} recipes."
+    if (recipes := len(np.unique(mocks.nominal.round(9), axis=0))) > 1
+    else "They have one recipe, so replicates are held out in turn, and its own error goes unseen.",
+)
+folds = (grouped_folds if counts is None else composition_folds)(mocks.nominal)
 
 
-def fits(controls, folds, method="default"):
+def settings(method, level=level):
+    return replace(plate.settings, method=method, level=level)
+
+
+def fits(mocks, folds, method="default"):
     def fit(training, rng):
-        return METHODS[method].fit(training, Settings(method, level), rng)
+        return METHODS[method].fit(training, settings(method), rng)
 
-    try:
-        return fit_folds(fit, controls, folds, np.random.default_rng(seed))
-    except (InputError, FitError):  # too few mocks for this method
-        return None
+    return fit_folds(fit, mocks, folds, np.random.default_rng(seed))
 
 
-def scores_of(controls, folds, fitted, method="default", level=level):
-    predict = partial(predict_mocks, settings=Settings(method, level))
-    found = predict_folds(predict, fitted, controls, folds)
-    return judge(found, controls.nominal[folds != ALWAYS_TRAINS]).summary()
+def scores_of(mocks, folds, fitted, method="default", level=level):
+    """Widths are averaged as in chapter 4: every present taxon of every mock counts once."""
+    predict = partial(predict_mocks, settings=settings(method, level))
+    truth = mocks.nominal[folds != ALWAYS_TRAINS]
+    judged = judge(predict_folds(predict, fitted, mocks, folds), truth)
+    widths = pd.Series(judged.present_width).repeat((truth > 0).sum(axis=1))
+    return judged.summary() | {"present_width": widths.mean()}
 
 
-def scores(controls, folds):
-    return scores_of(controls, folds, fits(controls, folds))
+def scores(mocks, folds):
+    return scores_of(mocks, folds, fits(mocks, folds))
 
 
 def by_geometric_mean(held):
-    unlabelled = replace(controls[~held], samples=controls.mocks[held])
-    estimate = geometric_mean(Split("", "", unlabelled, controls.nominal[held], True))
-    return judge(Prediction(estimate, estimate, estimate), controls.nominal[held]).l1
+    unlabelled = replace(mocks[~held], samples=mocks.mocks[held])
+    estimate = geometric_mean(Split("", "", unlabelled, mocks.nominal[held], True))
+    return judge(Prediction(estimate, estimate, estimate), mocks.nominal[held]).l1
 
 
-methods = ["one-control", "contamination", "dm", "conformal", "default"]
-fitted = {name: fits(controls, folds, name) for name in methods}
-rows = {name: scores_of(controls, folds, own, name) for name, own in fitted.items() if own}
+fitted, rows = {}, {}
+of_manuscript = ["one-control", "contamination", "dm"] * (plate.experiment.kind == "counts")
+for name in [*of_manuscript, "conformal"]:
+    with suppress(InputError, FitError):  # these mocks do not suit the method
+        fitted[name] = fits(mocks, folds, name)
+        rows[name] = scores_of(mocks, folds, fitted[name], name)
+fitted["default"] = fits(mocks, folds)
+rows["default"] = scores_of(mocks, folds, fitted["default"])
 errors = np.concatenate([by_geometric_mean(folds == fold) for fold in range(folds.max() + 1)])
 rows["geometric-mean"] = {
     "n": len(errors),
@@ -407,8 +452,8 @@ whole = dict.fromkeys(["n", "contained"], ".0f")
 chapter.table(
     side_by_side,
     "methods",
-    "Held-out mocks, with intervals for all taxa at once. A method that needs more mocks than "
-    "these is left out.",
+    "Held-out mocks, with intervals for all taxa at once. A method that cannot run on these "
+    "mocks is left out.",
     columns=shown,
     formats=whole,
 )
@@ -425,49 +470,56 @@ if published:
         2,
         formula=share_bounds,
     )
-    chapter.headline("brooks-l1", about + "mean L1 error", five.mean_l1, 3, formula=fit_posterior)
+    simple = side_by_side.loc["geometric-mean"]
+    for key, text, value, formula in [
+        ("l1", "mean L1 error", five.mean_l1, fit_posterior),
+        ("median-l1", "median L1 error", five.median_l1, fit_posterior),
+        ("l1-simple", "mean L1 error of the geometric mean", simple.mean_l1, geometric_mean),
+        ("median-l1-simple", "its median L1 error", simple.median_l1, geometric_mean),
+    ]:
+        chapter.headline(f"brooks-{key}", about + text, value, 3, formula=formula)
 
 # %%
 tried = (level,) if quick else sorted({0.5, 0.8, level, 0.99})
 curve = [
-    {"method": name, "level": each, **scores_of(controls, folds, fitted[name], name, each)}
+    {"method": name, "level": each, **scores_of(mocks, folds, fitted[name], name, each)}
     for name in ("default", "dm", "one-control")
     for each in tried
     if name in rows
 ]
-curve = pd.DataFrame(curve).eval("rate = contained / n")
+curve = pd.DataFrame(curve)
 chapter.keep(curve, "containment-by-level")
 chapter.figure(
-    containment_against_width(curve, level),
+    trade_off_figure(curve, level),
     "containment-and-width",
     f"Held-out containment against width, at levels {', '.join(f'{each:g}' for each in tried)} "
-    f"from left to right along each curve. The grey line is at {level:.0%}.",
+    f"from left to right along each curve. Large marks and the dashed line are at {level:.0%}.",
 )
 
 # %%
 if published:
     chapter.say(
         "Each of Brooks' two plates has one mixture of all seven taxa. We train on those two "
-        "alone, and on each for its own plate. Then we return to five folds and damage the reads."
+        "alone, and on each for its own plate. Then we return to five folds and damage the reads "
+        "(Table 6.5)."
     )
-    only_full, reads = np.minimum(folds, 0), controls.counts
+    only_full, reads = np.minimum(folds, 0), mocks.counts
 
     def damaged(table):
-        return replace(controls, mocks=libraries(np.round(table), controls.batch))
+        return replace(mocks, mocks=libraries(np.round(table), mocks.batch))
 
     alone = pd.DataFrame(
-        scores(controls[controls.batch == b], only_full[controls.batch == b]) for b in (0, 1)
+        scores(mocks[mocks.batch == b], only_full[mocks.batch == b]) for b in (0, 1)
     )
-    dropout = reads.copy()
+    dropout, strays = reads.copy(), np.where(mocks.nominal > 0, 1, 10) * reads
     dropout[folds.argmin(), 0] = 0
+    noisier = reads * rng.lognormal(0, 0.26, reads.shape)
     trials = {
-        "Two mocks": scores(controls, only_full),
+        "Two mocks": scores(mocks, only_full),
         "One mock, each plate alone": {**alone.mean(), **alone[["n", "contained"]].sum()},
         "A dropout in one of two mocks": scores(damaged(dropout), only_full),
-        "Ten times the stray reads": scores(
-            damaged(np.where(controls.nominal > 0, 1, 10) * reads), folds
-        ),
-        "Twice the noise": scores(damaged(reads * rng.lognormal(0, 0.26, reads.shape)), folds),
+        "Ten times the stray reads": scores(damaged(strays), folds),
+        "A further noise of 26%": scores(damaged(noisier), folds),
     }
     trials = pd.DataFrame(trials).T.rename_axis("trial")
     caption = "The default method on Brooks' mixtures, with few mocks and with damaged reads."
@@ -490,11 +542,12 @@ if published:
 
     chapter.say(
         "In Phase 3 of Costea et al., a mock of ten species was added to stool and sequenced under "
-        "three protocols. We score the shares within the ten, each time in libraries held out."
+        "three protocols. We score the shares within the ten, each time in libraries held out "
+        "(Figure 6.2)."
     )
-    spiked = biascal.validate(**costea())
+    spiked = biascal.validate(**costea()).predictions
     chapter.figure(
-        before_and_after(spiked.predictions),
+        before_and_after(spiked.assign(taxon=spiked.taxon.str.replace("_", " "))),
         "costea",
         "Each of ten species in 29 held-out libraries of Phase 3, as a multiple of its true share.",
     )
@@ -504,7 +557,7 @@ if published:
 #
 # We simulate plates with one even mock of eight taxa, 30,000 reads and three levels of noise. These
 # plates have no mixture effect. The method cannot know that from one recipe, so its intervals hold
-# more often than they promise.
+# more often than they promise (Figure 6.3).
 
 # %%
 sizes = (1, 3) if quick else (1, 2, 3, 5, 10)
@@ -526,7 +579,7 @@ chapter.figure(
 #
 # ## Plates that break the model
 #
-# From three libraries of that mock at a noise of 15%, we change one thing at a time.
+# From three libraries of that mock at a noise of 15%, we change one thing at a time (Table 6.6).
 # The other laws of noise are tried at 30%, where they do most harm.
 
 # %%
@@ -565,8 +618,8 @@ chapter.table(
 )
 
 # %% [markdown]
-# The last rows fail, and must. One library cannot show that a plate is far noisier than most, and
-# no mock can show that samples are extracted differently from mocks.
+# The last three designs hide their fault from the controls. One library cannot show that a plate
+# is far noisier than most, and no mock can show that samples are extracted differently from mocks.
 #
 # ## A guarantee that is proved
 #
@@ -622,15 +675,17 @@ chapter.say(
 
 # %%
 ours, simple = side_by_side.loc["default"], side_by_side.loc["geometric-mean"]
+beside = ". The Dirichlet-multinomial contains {contained}, and spans {present_width:.0%}"
 chapter.say(
     "biascal's default intervals contain the whole recipe of **{ours.contained:.0f} of "
     "{ours.n:.0f}** mocks that the fit had not seen, and for a taxon that is present they span "
-    "**{ours.present_width:.0%}** of the community. Its estimates are no different in kind from a "
-    "plain geometric mean: the median L1 error is {ours.median_l1:.3f} against "
-    "{simple.median_l1:.3f}, and the mean {ours.mean_l1:.3f} against {simple.mean_l1:.3f}. With "
-    "one mock the intervals must allow for an error in its recipe, so they are wide, and "
-    "replicates do not narrow them. From a single library they fail if the plate is very noisy: "
-    "in simulation, at a noise of 50%, they contain {noisy:.0%} of samples.",
+    "**{ours.present_width:.0%}** of the community{beside}. Its median L1 error is "
+    "{ours.median_l1:.3f}, where a plain geometric mean has {simple.median_l1:.3f}; the mean "
+    "errors are {ours.mean_l1:.3f} and {simple.mean_l1:.3f}. With one mock the intervals must "
+    "allow for an error in its recipe, so they are wide, and replicates narrow them only a little. "
+    "From a single library they fail if the plate is very noisy: in simulation, at a noise of 50%, "
+    "they contain {noisy:.0%} of samples.",
+    beside=beside.format(**rows["dm"]) if "dm" in rows else "",
     ours=ours,
     simple=simple,
     noisy=grid.contained["Noise of 50%, one library"],

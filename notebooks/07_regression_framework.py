@@ -244,7 +244,7 @@ design = build_design(parse(PLAIN), sheet)
 data = Data(runs.counts.to_numpy(), np.ones(runs.counts.shape, dtype=bool))
 units = {"run": np.arange(len(sheet))}
 units |= {"library": pd.factorize(sheet.Library)[0], "set-up": pd.factorize(sheet.Cell)[0]}
-trials, few = (10, 5) if quick else (1000, 100)
+trials, few = (10, 5) if quick else (400, 100)
 
 chi_square = checks.likelihood_ratio_p_values(design, data, units["run"], 40, rng)
 permuted = partial(checks.random_label_p_values, design, data, rng=rng)
@@ -262,14 +262,15 @@ rejected = pd.DataFrame(
 chapter.table(
     rejected,
     "random-labels",
-    "Tests of labels that mean nothing, on the real counts. A valid test calls 5% significant.",
+    "Tests of labels that mean nothing, on the real counts. A valid test calls 5% significant, "
+    f"with a standard error of {np.sqrt(0.05 * 0.95 / trials):.1%} over {trials} labels.",
     formats={"significant at 5%": ".1%"},
 )
 chapter.figure(
     differential.p_values(tests, list(units)),
     "random-labels",
     "How often each test calls a random label significant. A valid test stays on or below the "
-    "diagonal. Only (c) does; its three curves nearly coincide.",
+    "diagonal. Only (c) does, within the noise of these trials.",
 )
 false_findings, valid = (chi_square <= 0.05).sum(), [(p <= 0.05).mean() for p in right.values()]
 chapter.say(

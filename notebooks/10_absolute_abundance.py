@@ -9,7 +9,7 @@
 # %% tags=["parameters"]
 level = 0.95
 seed = 20261018
-plates = 100  # simulated plates
+plates = 50  # simulated plates
 quick = False  # fewer simulated plates
 jobs = 1
 scheduler = None

@@ -116,9 +116,9 @@ chapter.say(
     "{plates.contained} of {plates.n} mixtures. Between protocols, it leaves the error larger than "
     "no correction at all in {worse} of {moves} transfers, and contains {protocols.contained} of "
     "{protocols.n} libraries. Nothing in the samples themselves would reveal that, but the test "
-    "refuses {refused} of them.\n\n"
-    "From the mock alone to the mock in stool, calibration lowers the error under {helps} of the "
-    "three protocols, and the test accepts {accepted} of them without a warning. The intervals "
+    "refuses {refused} of the {moves} transfers.\n\n"
+    "From the mock alone to the mock in stool, calibration lowers the error under {helps} of 3 "
+    "protocols, and the test accepts {accepted} of them without a warning. The intervals "
     "contain {stools.contained} of {stools.n} libraries, but they need their width: as chapter 8 "
     "found, a mock run alone is only a rough guide to its own members in stool.",
     plates=plates[["n", "contained"]].sum(),
@@ -219,7 +219,7 @@ chapter.say(
     "A calibration travels between two plates of one laboratory: its intervals contain "
     "**{plates.contained} of {plates.n}** mixtures on the other plate. It does not travel between "
     "protocols, where it does more harm than good in {worse} of 6 transfers. Mocks in the new run "
-    "tell the two cases apart, and biascal refuses **{refused} of those 6**. After calibration, "
+    "tell the two cases apart, and biascal refuses **{refused} of the 6**. After calibration, "
     "three protocols rank by how well their replicates agree and not by their bias: the most "
     "biased ({most}) ends up more accurate than the least biased ({least}).",
     plates=plates[["n", "contained"]].sum(),

@@ -308,10 +308,10 @@ chapter.table(
 )
 power = finding_rates(gut, "fourfold change", False, studies, seed)["share"]
 chapter.say(
-    "Over these entries, {mean:.1%} of studies had a false finding, and in the worst {worst:.0%}. "
+    "Over biascal's entries, {mean:.1%} of studies had a false finding, and {worst:.0%} at worst. "
     "When we multiply the reads of one common genus by four in 30 libraries of 60, its share is "
     "found to be higher in {power:.0%} of studies. These libraries mix two diets and two tissues, "
-    "so a common genus varies about sevenfold between them, and more uniform samples give more "
+    "so a common genus varies widely between them, and more uniform samples give more "
     "power.",
     mean=false.mean(axis=None),
     worst=false.max(axis=None),
@@ -361,8 +361,8 @@ chapter.figure(
     "li",
     "The most abundant and the most changed of the genera whose raw shares differ between the "
     "diets. (a) Fold changes, with model-based limits for the efficiencies' uncertainty. A "
-    "triangle marks a change beyond the axis, as of a genus that one diet lacks. (b) Mean shares "
-    "as sequenced.",
+    "triangle, or a point at the edge, marks a change beyond the axis, as of a genus that one diet "
+    "lacks. (b) Mean shares as sequenced.",
 )
 
 # %% [markdown]
@@ -371,6 +371,12 @@ chapter.figure(
 # contaminants taken out.
 
 # %%
+taken = biascal.calibrate(**study).samples.set_index("sample")["subtracted_share"]
+chapter.say(
+    "From the median gut sample, {taken[REF]:.0%} of the reads are taken out on the reference "
+    "diet, and {taken[IM]:.0%} on insect meal.",
+    taken=taken.groupby(study["samples"]["Group"]).median(),
+)
 runs = {
     "Bias alone": biascal.impact(**study, **asked, no_subtract=True),
     "Bias and contaminants": result,

@@ -54,7 +54,9 @@ sizes = {
     name: (what[name], len(own.nominal), len(np.unique(own.nominal, axis=0)), len(own.members))
     for name, (own, *_) in studies.items()
 }
-sizes = pd.DataFrame(sizes, ["material", "libraries", "recipes", "taxa"]).T.rename_axis("study")
+sizes = pd.DataFrame(sizes, ["material", "libraries", "compositions", "taxa"]).T.rename_axis(
+    "study"
+)
 chapter.table(sizes, "studies", "The seven studies. Libraries and taxa are those of the mocks.")
 
 # %% [markdown]
@@ -127,7 +129,8 @@ chapter.figure(
 
 # %% [markdown]
 # Table 13.3 sums up, with each study counting once. The methods ran on different studies, so it
-# gives errors and widths as multiples of a reference on the same designs.
+# gives errors and widths as multiples of a reference on the same designs. Table 13.4 has
+# biascal's results for each design.
 
 # %%
 wide = table.set_index(["study", "design", "method"]).unstack("method")
@@ -147,7 +150,7 @@ summary = pd.DataFrame(
         "studies": over_studies(wide["l1"]).count(),
         "contained": by_study.mean(),
         "worst": by_study.min(),
-        "width": ratio("width", "default"),
+        "width": ratio("width", "variant"),
         "l1": ratio("l1", "raw"),
         "worst_l1": wide["l1"].div(wide["l1"]["raw"], axis=0).max(),
     }
@@ -159,17 +162,19 @@ chapter.table(
     summary,
     "summary",
     "All studies. Containment is of all taxa at once. Widths are over present taxa, as a multiple "
-    "of biascal's. Errors are median L1 errors, as a multiple of the uncorrected reads'.",
+    "of biascal's with priors from the other studies; an empty set has none. Errors are median L1 "
+    "errors, as a multiple of the uncorrected reads'.",
     digits=2,
     columns={
         "studies": "",
         "contained": "",
         "worst": "Worst study",
-        "width": "",
+        "width": "Relative width",
         "l1": "Error",
         "worst_l1": "Error, worst design",
     },
-    formats={"contained": ".0%", "worst": ".0%"},
+    formats={"contained": ".0%", "worst": ".0%"}
+    | dict.fromkeys(["width", "l1", "worst_l1"], ".2f"),
 )
 
 # %%
@@ -191,7 +196,7 @@ chapter.table(
     },
     formats={"contained": ".0%", "one_taxon": ".0%"},
 )
-left_out, shipped = summary.loc["biascal, priors from the other studies"], summary.loc["default"]
+left_out = summary.loc["biascal, priors from the other studies"]
 width = over_studies(wide["width"]["variant"]).mean()
 if published:
     about = "Seven studies, with priors from the other six: "
@@ -207,18 +212,19 @@ if published:
         ("error-simple", "The same for the geometric mean", summary.l1["geometric-mean"]),
     ]:
         chapter.headline(f"studies-{key}", text, value, 2, formula=fit_posterior)
-    for name, key in (("default", "shipped"), ("dm", "dm"), ("one-control", "one-control")):
-        words = {"shipped": "the package's priors", "dm": "Dirichlet-multinomial"}.get(
-            key, "one control"
-        )
-        for column, text in (("contained", "mean over studies"), ("worst", "worst study")):
-            claim = f"Mocks contained, {words}: {text}, %"
-            chapter.headline(
-                f"studies-{key}-{column}",
-                claim,
-                100 * summary.at[name, column],
-                formula=score_split,
-            )
+    for name, key, words in [
+        ("default", "shipped", "The package's own priors"),
+        ("dm", "dm", "Dirichlet-multinomial"),
+        ("one-control", "one-control", "One control"),
+    ]:
+        for column, text, unit, decimals in [
+            ("contained", "mocks contained, mean over studies, %", 100, 0),
+            ("worst", "mocks contained in the worst study, %", 100, 0),
+            ("width", "relative width", 1, 2),
+            ("l1", "relative error", 1, 2),
+        ]:
+            claim, value = f"{words}: {text}", unit * summary.at[name, column]
+            chapter.headline(f"studies-{key}-{column}", claim, value, decimals, formula=score_split)
 
 # %% [markdown]
 # ## Where it falls short
@@ -229,9 +235,15 @@ behind = (own.l1 / own.simple).sort_values()
 chapter.say(
     "One taxon at a time, coverage is lowest for {lowest[0]} trained on {lowest[1]}, at "
     "{rate:.0%}. The intervals are widest for {widest[0]} trained on {widest[1]}: {span:.0%} of "
-    "the community for a present taxon, which says little. In {n_behind} of {n} designs the "
-    "geometric mean has the smaller median error, by up to {most:.0%}; where biascal gains most, "
-    "on {best[0]}, its error is {gain:.0%} lower.",
+    "the community for a present taxon, which says little. The package's own priors, which that "
+    "study helped to set, make it {shipped:.0%}.\n\n"
+    "The estimates seldom gain much on the geometric mean. In {n_behind} of {n} designs that has "
+    "the smaller median error, by up to {most:.0%}, and in the median design the ratio of the two "
+    "errors is {typical:.2f}. Where biascal gains most, on {best[0]}, its error is {gain:.0%} "
+    "lower. The geometric mean subtracts no contaminants, so that is not all owed to the model of "
+    "bias.",
+    shipped=wide["width"]["default"][widest],
+    typical=behind.median(),
     lowest=lowest,
     rate=own.one_taxon.min(),
     widest=widest,
@@ -250,10 +262,13 @@ chapter.say(
 chapter.say(
     "Over seven public studies, each scored with priors set by the other six, biascal's intervals "
     "contain the whole recipe of **{ours.contained:.0%}** of held-out mocks, and of "
-    "{ours.worst:.0%} in the worst study. The manuscript's best model contains {dm.contained:.0%}, "
-    "and {dm.worst:.0%} at worst. Honest intervals are wide: for a taxon that is present they span "
-    "**{width:.0%}** of the community on average. Calibration leaves {ours.l1:.0%} of the error "
-    "of uncorrected reads, where a plain geometric mean leaves {simple:.0%}.",
+    "{ours.worst:.0%} in the worst study, where they promise {level:.0%}. They are wide: for a "
+    "taxon that is present they span **{width:.0%}** of the community on average. The manuscript's "
+    "best model runs on {dm.studies:.0f} of the studies. Its intervals are {dm.width:.0%} as wide, "
+    "but contain {dm.contained:.0%}, and {dm.worst:.0%} at worst. Calibration leaves "
+    "{ours.l1:.0%} of the error of uncorrected reads, where a plain geometric mean leaves "
+    "{simple:.0%}.",
+    level=level,
     ours=left_out,
     dm=summary.loc["dm"],
     width=width,

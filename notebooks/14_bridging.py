@@ -338,8 +338,8 @@ else:
 if published:
     chapter.say(
         "Figure 14.2 and Table 14.2 show that the first two references give most of the gain. "
-        "Relatives matter most when references are few, and dividing by the mean ratio does far "
-        "worse. Table 14.3, below, checks that the specimens stay apart."
+        "Relatives matter most when references are few, and dividing by the mean ratio gains "
+        "less. Table 14.3, below, checks that the specimens stay apart."
     )
     for size, name in {1: "one reference", 2: "two references"}.items():
         text = f"Stool bridged by {name}: fall in L1 distance on other specimens, %"
@@ -412,8 +412,8 @@ if public:
     chapter.say(
         "**One reference can mislead.** If one of its two extractions went badly, that looks "
         "exactly like a protocol's effect. Between Phase 2's replicates the median change is "
-        "{median:+z.0%}, but the worst is {worst:+.0%}. A second reference is what exposes such an "
-        "accident. The priors of Table 14.1 were chosen with these studies in view, so the figures "
+        "{median:+z.0%}, but the worst is {worst:+.0%}. A second reference can expose such an "
+        "accident, though not every quirk. The priors of Table 14.1 were chosen with these studies in view, so the figures "
         "are no independent test of them.",
         median=replicates["median"],
         worst=replicates["worst"],
@@ -434,9 +434,11 @@ if public:
     chapter.say(
         "One stool that is run under every protocol brings other stools **{one:.0%}** closer "
         "between protocols, and two bring them **{two:.0%}** closer, over all taxa and with no "
-        "mock. Where protocols differ only by noise there is nothing to gain, and the samples end "
-        "up to {harm:.0%} further apart on average. A single reference whose extraction went badly "
-        "did up to {worst:.0%} harm, so run two or more.",
+        "mock. That is the best case: between laboratories, in another experiment, one stool "
+        "gained {labs:.0%}. Where protocols differ only by noise there is nothing to gain, and the "
+        "samples end up to {harm:.0%} further apart on average. One unlucky reference put them "
+        "{worst:.0%} further apart, so run two or more.",
+        labs=-scores["mean"]["Phase 2, labs", 1],
         one=-gain["mean"][1],
         two=-gain["mean"][2],
         harm=harm,

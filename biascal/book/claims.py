@@ -82,6 +82,8 @@ class Claim:
         if self.computed is None:
             return "none"
         decimals = max(self.decimals, -Decimal(str(self.tolerance or 1)).adjusted(), 0)
+        if not self.agrees:  # further digits of a fit could differ between machines
+            decimals = min(decimals, max(6 - Decimal(self.computed).adjusted(), 0))
         return f"{round(self.computed, decimals) + 0:.{decimals}f}"  # + 0 drops the sign of -0.0
 
 

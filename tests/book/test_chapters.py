@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import biascal
 from biascal.book.catalogue import chapter_scripts
 from biascal.book.simulation.mock_study import simulate_mixtures
 from biascal.cli import main
+from biascal.io.example import example_plate
 from biascal.report.execute import Execution
 
 ROOT = Path(__file__).parents[2]
@@ -38,17 +40,40 @@ def other_lab(tmp_path_factory):
     return {name: str(folder / f"{name}.csv") for name in tables} | {"batch": "run", "level": 0.9}
 
 
-@pytest.mark.parametrize("number", [2, 3, 4, 5])
-def test_a_chapter_tells_another_labs_story(number, other_lab, tmp_path):
-    parameters = other_lab | SMALL.get(number, {}) | {"output": "out"}
-    notebook = Execution(*chapter_scripts([number]), parameters, tmp_path).run()
+def told(number, parameters, folder):
+    """All that a chapter says of a user's tables, which must hold nothing of ours."""
+    notebook = Execution(*chapter_scripts([number]), parameters | {"output": "out"}, folder).run()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert {output.output_type for output in outputs} == {"display_data"}  # so no warnings
     prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
     text = "\n".join(prose + [output.data.get("text/markdown", "") for output in outputs])
-    assert "36 mixtures of 4 taxa in 4 batches" in text
     assert not re.findall(BROOKS + r"|\bnan\b", text)
-    assert list(tmp_path.glob("out/figures/*.png")) and list(tmp_path.glob("out/tables/*.csv"))
+    assert list(folder.glob("out/figures/*.png")) and list(folder.glob("out/tables/*.csv"))
+    return text
+
+
+@pytest.mark.parametrize("number", [2, 3, 4, 5])
+def test_a_chapter_tells_another_labs_story(number, other_lab, tmp_path):
+    text = told(number, other_lab | SMALL.get(number, {}), tmp_path)
+    assert "36 mixtures of 4 taxa in 4 batches" in text
+
+
+@pytest.mark.parametrize(
+    ("given", "about"),
+    [
+        (None, "36 mocks, with 4 members in all"),
+        (example_plate(), "3 mocks, with 8 members in all. They have one recipe"),
+    ],
+    ids=["many mixtures", "one mock beside samples and blanks"],
+)
+def test_the_default_method_is_scored_on_another_labs_mocks(given, about, other_lab, tmp_path):
+    tables = {name: value for name, value in (given or other_lab).items() if name != "biomass"}
+    text = told(6, tables | {"quick": True}, tmp_path)
+    assert about in text and not re.search("Costea|Phase 3", text)
+    scores = pd.read_csv(tmp_path / "out/tables/06-methods.csv", index_col="method")
+    direct = biascal.validate(**tables).validation.set_index("method").loc["default"]
+    assert scores.at["default", "contained"] == direct.contained
+    assert scores.at["default", "mean_l1"] == pytest.approx(direct.mean_l1, rel=0.1)
 
 
 def nbval(folder, notebook, **environment):

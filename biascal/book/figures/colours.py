@@ -40,6 +40,12 @@ def group(position: int) -> dict[str, Any]:
     return {"color": GROUPS[position % len(GROUPS)], "marker": shape, "linestyle": ""}
 
 
+def step(position: int) -> dict[str, Any]:
+    """The same for biascal under the n-th of three ordered conditions: darker is more."""
+    shade = ("#8FC4E8", OURS, "#002B49")[position]
+    return {"color": shade, "marker": "osD"[position], "linestyle": "-"}
+
+
 def batch(position: int) -> dict[str, Any]:
     """The same for the n-th plate or run, which must not look like a protocol."""
     return group(position + len(PROTOCOLS))

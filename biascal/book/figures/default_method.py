@@ -1,4 +1,4 @@
-"""Figures of the default method: against its own level, and on every public study."""
+"""Figures of the default method: with more and more mocks, and on every public study."""
 
 import numpy as np
 import pandas as pd
@@ -13,33 +13,19 @@ _NAMES = METHODS | {"variant": "biascal, priors from the other studies"}
 
 
 @styled
-def containment_against_width(table: pd.DataFrame, level: float) -> Figure:
-    """A curve for each `method`, through its `present_width` and `rate` at several levels."""
-    figure = Figure((WIDTH, 3.2))
-    axes = figure.subplots()
-    axes.axhline(100 * level, color=colours.RAW, linewidth=0.8)
-    for name, own in table.groupby("method", sort=False):
-        style = colours.method(str(name))
-        axes.plot(100 * own["present_width"], 100 * own["rate"], label=_NAMES[str(name)], **style)
-    axes.set(xlabel="Width over present taxa, % of the community", ylabel="Mocks contained, %")
-    axes.set(xlim=(0, None), ylim=(-3, 103))
-    axes.legend(loc="lower right")
-    return figure
-
-
-@styled
 def planning(table: pd.DataFrame, level: float) -> Figure:
     """`width` and `contained` against the number of `controls`, for each `noise`."""
     figure = Figure((WIDTH, 3))
     left, right = figure.subplots(1, 2)
     right.axhline(100 * level, color=colours.RAW, linewidth=0.8)
     for place, (noise, own) in enumerate(table.groupby("noise")):
-        style = colours.group(place) | {"linestyle": "-", "markersize": 4, "linewidth": 1}
+        style = colours.step(place) | {"markersize": 4, "linewidth": 1}
         nudged = own["controls"] * 1.04 ** (place - 1)
         left.plot(nudged, 100 * own["width"], label=f"Noise of {noise:.0%}", **style)
         right.plot(nudged, 100 * own["contained"], **style)
-    left.set(ylabel="Width, % of the community", ylim=(0, None))
-    right.set(ylabel="Samples contained, %", ylim=(80, 101))
+    left.set(title="Width", ylabel="% of the community", ylim=(0, 110 * table["width"].max()))
+    right.set(title="Containment", ylabel="% of samples")
+    right.set_ylim(min(80, 95 * table["contained"].min()), 101)
     for axes in (left, right):
         log_axis(axes, "x")
         axes.set_xlabel("Libraries of one mock")

@@ -52,9 +52,10 @@ def trade_off_figure(scores: pd.DataFrame, level: float) -> Figure:
     axes.axhline(level, color=RAW, linewidth=0.8, linestyle="--")
     for name, rows in scores.groupby("method", sort=False):
         width, share, chosen = rows.present_width, rows.contained / rows.n, rows.level == level
-        style = method(name)
-        axes.plot(width, share, **style | {"marker": "."}, linewidth=1, markersize=4)
-        axes.plot(width[chosen], share[chosen], **style, markersize=7, label=METHODS[name])
+        style = method(str(name))
+        axes.plot(width[chosen], share[chosen], **style, markersize=7, label=METHODS[str(name)])
+        style["marker"] = "."
+        axes.plot(width, share, **style, linewidth=1, markersize=4)
     axes.set(xlabel="Mean width over present taxa", ylabel="Samples with all taxa contained")
     axes.set(xlim=0, ylim=(-0.03, 1.03))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

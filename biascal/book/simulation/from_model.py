@@ -62,9 +62,9 @@ def draw_study(design: ModelDesign, rng: np.random.Generator) -> tuple[Controls,
 
 def check_intervals(
     design: ModelDesign, studies: int, level: float, rng: np.random.Generator
-) -> pd.Series:
-    """How often each kind of interval holds the truth, and how often the fit converged."""
-    return pd.DataFrame(run_tasks(partial(_one, level), [design] * studies, rng, "studies")).mean()
+) -> pd.DataFrame:
+    """For each study, how often each kind of interval holds the truth, and if the fit converged."""
+    return pd.DataFrame(run_tasks(partial(_one, level), [design] * studies, rng, "studies"))
 
 
 def _one(level: float, design: ModelDesign, rng: np.random.Generator) -> dict[str, float]:
