@@ -10,6 +10,7 @@ dependencies:
   - pip:
       - --constraint versions.txt
       - --editable .[pdf,dask,jupyter]
+      - biom-format
       - hypothesis
       - nbval
       - pytest

@@ -11,6 +11,7 @@ from biascal.experiment import Experiment
 from biascal.io.biom_out import write_sparse_biom
 from biascal.io.results import write_wide_csv
 from biascal.simplex import Array
+from biascal.sparse import cell_rows
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def feature_counts(
     rows, features = experiment.ids.get_indexer(samples), experiment.features
     kept = np.flatnonzero(features.taxon >= 0)
     reads, by_taxon = features.reads[rows][:, kept], experiment.reads[rows]
-    row = np.repeat(np.arange(len(rows)), np.diff(reads.indptr))
+    row = cell_rows(reads)
     factor = csr_array(by_taxon.power(-1.0).multiply(amounts))
     factor.data = np.nan_to_num(factor.data)
     factor.sort_indices()
@@ -65,7 +66,7 @@ def apportion(weights: csr_array, totals: Array) -> csr_array:
     >>> apportion(csr_array([[1.0, 0, 2, 4]]), np.array([10])).toarray().tolist()
     [[1, 0, 3, 6]]
     """
-    row = np.repeat(np.arange(len(totals)), np.diff(weights.indptr))
+    row = cell_rows(weights)
     sums = np.bincount(row, weights.data, len(totals))
     totals = np.rint(totals) * (sums > 0)
     exact = weights.data * (totals / np.where(sums > 0, sums, 1))[row]

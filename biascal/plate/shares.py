@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from biascal.defaults import MOST_ROWS, MOST_WIDE_CELLS
 from biascal.errors import worded
 from biascal.models.base import Bands, Calibration
 from biascal.plate.long_table import long_table, runs
 from biascal.plate.reading import Plate
 from biascal.simplex import Array
 
-MOST_ROWS, MOST_WIDE_CELLS = 2_000_000, 20_000_000
 _STATUS = pd.Index(["measured", "unmeasured"])
 
 

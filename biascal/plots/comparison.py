@@ -26,7 +26,8 @@ def coefficients(result: Comparison, terms: Sequence[str] = (), taxa: int = 20) 
     rows = rows[rows["taxon"].isin(chosen)]
     order = rows.groupby("taxon")["estimate"].first().sort_values().index
     figure = Figure((3.2 + 1.7 * len(terms), 1.2 + 0.17 * len(order)))
-    panels = figure.subplots(1, len(terms), sharex=True, sharey=True, squeeze=False)[0]
+    grid = figure.add_gridspec(1, len(terms), wspace=0.12)  # or neighbours' end labels touch
+    panels = grid.subplots(sharex=True, sharey=True, squeeze=False)[0]
     for axes, term in zip(panels, terms, strict=True):
         part = rows[rows["term"] == term]
         places = order.get_indexer(part["taxon"])

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from biascal.defaults import MOST_ROWS, MOST_WIDE_CELLS
 from biascal.errors import FitError, InputError, worded
 from biascal.io.load import Source, load_experiment
 from biascal.options import Reading, documented, only, resolve
@@ -26,7 +27,6 @@ from biascal.regression.permutation import Untestable, plan_test
 from biascal.regression.solution import Solution, closed
 from biascal.regression.term_tests import run_test
 
-MOST_ROWS, MOST_WIDE_CELLS = 2_000_000, 20_000_000
 _LATENT = ("logistic-normal", "poisson")
 _TESTS = ["term", "statistic", "p_value", "method", "unit"]
 _TESTS += ["n_units", "smallest_p", "share", "taxa_found"]

@@ -15,6 +15,7 @@ from biascal.regression.design import Design
 from biascal.regression.solution import Data, without
 from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
+from biascal.sparse import cell_rows, with_cells
 
 TAIL_DF = 5  # of the Student's distribution of a specimen's quirk, for intervals
 _READS_TO_COMPARE = 2  # expected in a library of the reference specimen's harmonic mean depth
@@ -141,7 +142,7 @@ def harmonise(
     Student's, for the log odds, whose variance is
     :math:`v_j + \sum_{k \ne j} p_k^2 v_k / (1 - p_j)^2` if each log share's is :math:`v_j`.
     """
-    row, taxon = np.repeat(np.arange(len(needs)), np.diff(counts.indptr)), counts.indices
+    row, taxon = cell_rows(counts), counts.indices
     used = [(need[row], b) for need, b in zip(needs.T, bridges, strict=True) if b is not None]
     bias = sum((need * bridge.effect[taxon] for need, bridge in used), np.zeros(len(row)))
     parts = counts.data * np.exp(-bias)
@@ -158,8 +159,7 @@ def harmonise(
     )
     lower, upper = (expit(logit(share) + side * margin) for side in (-1, 1))
     lower[lower < step] = 0
-    tables = (csr_array((x, taxon, counts.indptr), counts.shape) for x in (share, lower, upper))
-    return Shares(*tables)
+    return Shares(*(with_cells(counts, x) for x in (share, lower, upper)))
 
 
 def covered_shares(counts: csr_array, route: Route, bridges: Sequence[Bridge | None]) -> Array:
@@ -169,7 +169,7 @@ def covered_shares(counts: csr_array, route: Route, bridges: Sequence[Bridge | N
     """
     crossed, found = route.needs != 0, []
     crossed[~crossed.any(axis=1)] = True
-    row, taxon = np.repeat(np.arange(len(crossed)), np.diff(counts.indptr)), counts.indices
+    row, taxon = cell_rows(counts), counts.indices
     for kind in ("covered", "borrowed"):
         known = route.linked[row] & bool(bridges)
         for uses, bridge in zip(crossed.T, bridges, strict=True):

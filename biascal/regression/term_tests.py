@@ -13,6 +13,7 @@ from biascal.regression.latent import fit_logistic_normal
 from biascal.regression.permutation import Outcome, Plan, permutation_test
 from biascal.regression.relabelling import Nuisance, orthonormal
 from biascal.regression.solution import Data, Solution, closed
+from biascal.sparse import cell_rows, with_cells
 
 _CLEAR_OF_LIMIT = 5
 
@@ -39,9 +40,8 @@ def thinned(plan: Plan, data: Data, rng: np.random.Generator) -> csr_array:
     predicted = np.zeros(len(depth))
     predicted[used] = basis @ (basis.T @ np.log(depth[used]))
     least = pd.Series(predicted).groupby(layout.specimen).transform("min").to_numpy()
-    rate, held = np.exp(least - predicted), np.diff(counts.indptr)
-    kept = rng.binomial(np.rint(counts.data).astype(np.int64), np.repeat(rate, held))
-    table = csr_array((kept, counts.indices, counts.indptr), counts.shape)
+    rate, whole = np.exp(least - predicted), np.rint(counts.data).astype(np.int64)
+    table = with_cells(counts, rng.binomial(whole, rate[cell_rows(counts)]))
 
     if (limit := data.least_reported) == 1 and not data.relative:
         return table

@@ -9,10 +9,11 @@ from scipy.sparse import csr_array
 
 from biascal.plate.impact import measures
 from biascal.plate.impact.contrast import Contrast, TaxonNull
-from biascal.plate.impact.depth import cell_rows, thin, with_cells
+from biascal.plate.impact.depth import thin
 from biascal.plate.impact.measures import HALF_A_READ
 from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
+from biascal.sparse import cell_rows, with_cells
 
 OVERALL = ("shannon", "simpson", "bray-curtis", "aitchison")
 BY_TAXON = ("share", "ratio")

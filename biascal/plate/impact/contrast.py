@@ -14,7 +14,6 @@ from scipy import sparse
 from scipy.sparse import csr_array
 from scipy.special import erfc
 
-from biascal.plate.impact.depth import cell_rows, with_cells
 from biascal.regression.relabelling import (
     Nuisance,
     choose_relabelling,
@@ -24,6 +23,7 @@ from biascal.regression.relabelling import (
 )
 from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array, closure
+from biascal.sparse import cell_rows, with_cells
 
 PERMUTATIONS = 999
 FEWEST_UNITS = 3  # in a group, and holding a taxon

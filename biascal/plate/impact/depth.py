@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from biascal.simplex import Array
+from biascal.sparse import cell_rows, with_cells
 
 SHALLOW = 0.1  # of the least median depth of a group; a shallower library is left out
 _SHALLOW_DEPTHS = np.arange(100, 6000)
@@ -24,16 +25,6 @@ class Rarefied(NamedTuple):
     reads: csr_array
     used: Array
     depth: float
-
-
-def cell_rows(table: csr_array) -> Array:
-    """The row of each stored cell."""
-    return np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
-
-
-def with_cells(table: csr_array, values: Array) -> csr_array:
-    """A table of the same stored cells, with other values."""
-    return csr_array((values, table.indices, table.indptr), table.shape)
 
 
 def rarefy(table: csr_array, relative: bool, group: Array, rng: np.random.Generator) -> Rarefied:

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import entr
 
-from biascal.plate.impact.depth import cell_rows, with_cells
 from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
+from biascal.sparse import cell_rows, with_cells
 
 HALF_A_READ = 0.5  # stands for a zero where a log needs one, once all libraries have one depth
 

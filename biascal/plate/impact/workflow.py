@@ -17,13 +17,13 @@ from biascal.plate.calibrate import calibrate_plate
 from biascal.plate.calibrated import Calibrated
 from biascal.plate.contrasts import default_model
 from biascal.plate.impact.conclusions import FOUND, Correction, compare_groups, draws_for
-from biascal.plate.impact.depth import with_cells
 from biascal.plate.impact.design import read_design
 from biascal.plate.impact.options import ImpactArguments, ImpactOptions
 from biascal.plate.options import CalibrateOptions, PlateOptions
 from biascal.plate.reading import read_plate
 from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array
+from biascal.sparse import with_cells
 
 
 @dataclass(frozen=True, repr=False, eq=False)
