@@ -413,8 +413,8 @@ if public:
         "**One reference can mislead.** If one of its two extractions went badly, that looks "
         "exactly like a protocol's effect. Between Phase 2's replicates the median change is "
         "{median:+z.0%}, but the worst is {worst:+.0%}. A second reference can expose such an "
-        "accident, though not every quirk. The priors of Table 14.1 were chosen with these studies in view, so the figures "
-        "are no independent test of them.",
+        "accident, though not every quirk. The priors of Table 14.1 were chosen with these "
+        "studies in view, so the figures are no independent test of them.",
         median=replicates["median"],
         worst=replicates["worst"],
     )
