@@ -89,7 +89,8 @@ def _dates(values: csr_array) -> list[int]:
     large = (values.data > 1990e4) & (values.data < 2100e4)
     if not large.any() or values.shape[0] < 3:
         return []
-    dates = pd.to_datetime(values.data[large].astype(int), format="%Y%m%d", errors="coerce")
+    digits = values.data[large].astype(int).astype(str)
+    dates = pd.to_datetime(digits, format="%Y%m%d", errors="coerce")
     found = np.bincount(values.indices[large][dates.notna()], minlength=values.shape[1])
     stored = np.bincount(values.indices, minlength=values.shape[1])
     return np.flatnonzero((found == stored) & (found > values.shape[0] / 2)).tolist()

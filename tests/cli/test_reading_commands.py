@@ -42,7 +42,7 @@ def test_standards_are_listed_with_their_sources(capsys):
 def test_a_printed_standard_serves_as_a_nominal_file(tmp_path, capsys):
     assert main(["standards", "zymo-d6331-genomes"]) == 0
     (path := tmp_path / "lot.csv").write_text(capsys.readouterr().out)
-    counts = pd.DataFrame(9, ["mock"], pd.read_csv(path, comment="#")["taxon"])
+    counts = pd.DataFrame(10**6, ["mock"], pd.read_csv(path, comment="#")["taxon"])
     from_file = load_experiment(counts, nominal=path, controls=["mock"]).nominal
     built_in = load_experiment(counts, standard="zymo-d6331-genomes", controls=["mock"]).nominal
     pd.testing.assert_frame_equal(from_file, built_in)

@@ -129,7 +129,7 @@ def test_draws_share_a_labels_error_between_runs():
 
 @pytest.mark.parametrize("design", [ModelDesign(), ModelDesign(5, 1, runs=2)], ids=str)
 def test_studies_drawn_from_the_model_are_covered_at_about_the_level(design):
-    found = check_intervals(design._replace(samples=10), 60, 0.95, np.random.default_rng(0))
+    found = check_intervals(design._replace(samples=10), 60, 0.95, np.random.default_rng(0)).mean()
     assert found["converged"] == 1 and found["width"] < 0.36
     assert found.drop(["converged", "width"]).between(0.9, 0.985).all()
 
