@@ -93,7 +93,8 @@ class Background:
             listed, split, novel = reagents.split(own)
             most[cells], cells = novel.exceeded(chance[cells]), cells[listed]
             most[cells] = np.maximum(most[cells], split.exceeded(chance[cells]))
-            mean[cells] = split.whole + (1 - split.whole) * split._replace(whole=0).exceeded(0.5)
+            part = split._replace(whole=0 * split.whole).exceeded(0.5)
+            mean[cells] = split.whole + (1 - split.whole) * part
             least[cells] = split.exceeded(1 - miss) * reagents.confirmed
 
         stray = self.cross_talk.limit(libraries, chance)

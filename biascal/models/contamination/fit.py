@@ -8,9 +8,9 @@ import numpy as np
 from biascal.models.base import Controls, Verdict
 from biascal.models.contamination import priors
 from biascal.models.contamination.background import Background
-from biascal.models.contamination.controls import Sources
 from biascal.models.contamination.cross_talk import fit_cross_talk
 from biascal.models.contamination.learning import learn_batches
+from biascal.models.contamination.pool import Sources
 from biascal.models.contamination.reagents import Reagents, reagent_chances
 from biascal.models.contamination.spills import (
     Spills,

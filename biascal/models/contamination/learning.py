@@ -8,14 +8,15 @@ from scipy.special import expit
 
 from biascal.models.contamination import priors
 from biascal.models.contamination.classify import Classes, classify, first_guess, settle
-from biascal.models.contamination.controls import Sources, summarise_controls
 from biascal.models.contamination.dilution import dilution_evidence
+from biascal.models.contamination.pool import Sources, learn_pool
 from biascal.models.contamination.reagents import Reagents, reagent_chances
 from biascal.models.contamination.spills import enriched, excess_over_donors, trace_spills
 from biascal.models.libraries import NEW_BATCH, Libraries
 from biascal.simplex import Array
 
 _MOST_LIBRARIES = 200  # enough to settle the markers; the last round sees every library
+_LEAST_LISTED = 0.02  # libraries of the plate in which a contaminant is expected
 
 
 class Learned(NamedTuple):
@@ -69,7 +70,7 @@ def learn_reagents(sources: Sources) -> Learned | None:
     part, weight = whole[rows], weights[rows].data
 
     def fit(excess: Array, start: Classes | None = None) -> Classes | None:
-        found = summarise_controls(sources, excess)
+        found = learn_pool(sources, excess)
         if not (found.found * ~sources.members > 0.5).any():
             return None
         classes = settle(part, weight, found, start or first_guess(part, found))
@@ -86,10 +87,13 @@ def learn_reagents(sources: Sources) -> Learned | None:
     if not weighed:
         return None
     evidence, excess, start = max(weighed, key=lambda each: each[0])
-    if evidence <= 0 or not (classes := fit(excess, start)):
+    # Blanks that are mostly suspects may be spills, but the dirtiest samples may as well be blanks.
+    suspects = np.median(controls.sum_rows(controls.shares * start.chance[controls.column]))
+    plausible = evidence > 0 or (sources.are_blanks and suspects > 0.5)
+    if not plausible or not (classes := fit(excess, start)):
         return None
     reagents = replace(classes.reagents, confirmed=bool(evidence >= priors.EVIDENCE))
-    listed = reagents.reagent.prevalence * (len(whole) + len(controls)) > priors.REAGENT_ONLY[1]
+    listed = reagents.reagent.prevalence * (len(whole) + len(controls)) > _LEAST_LISTED
     return Learned(reagents.among(listed), classes.converged)
 
 
@@ -99,16 +103,14 @@ def _against_spills(sources: Sources, plate: Libraries, classes: Classes) -> tup
     Also returns, by cell of the controls, the chance of an excess over the spill.
     """
     controls, suspected = sources.controls, classes.chance > 0.5
-    spills = trace_spills(controls, sources.samples, suspected)
-    marked = controls.shares * suspected[controls.column]
-    unsupported = expit(priors.EVIDENCE - 1 - classes.log_bayes_factor) * (plate.mean_shares > 0)
-    chosen = controls.sum_rows(marked * unsupported[controls.column])
-    chosen /= controls.sum_rows(marked) + 1e-12
-    surprise = np.maximum(-np.log(spills.p_value + 1e-12) - priors.SELECTION * chosen, 0)
+    # A taxon that was chosen for nothing but its excess cannot also be the proof of that excess.
+    chosen = expit(priors.EVIDENCE - 1 - classes.log_bayes_factor) * (plate.mean_shares > 0)
+    spills = trace_spills(controls, sources.samples, suspected, chosen)
+    surprise = -np.log(spills.p_value + 1e-12)
     share = plate.sum_rows(plate.shares * suspected[plate.column])
     evidence = (surprise - priors.EVIDENCE / 2).sum() + dilution_evidence(share, plate.biomass)
-    above = (marked > 0) & (controls.reads.data > np.exp(priors.SCATTER) * spills.leaked)
-    return evidence, np.maximum(spills.excess, above)
+    above = controls.reads.data > np.exp(priors.SCATTER) * spills.leaked
+    return evidence, np.maximum(spills.excess, above & suspected[controls.column])
 
 
 def _from_poorest(whole: Sources) -> Learned | None:

@@ -18,7 +18,7 @@ from biascal.models.contamination.dilution import Dilution
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array
 
-_MOST_MARKERS = 60
+_MOST_MARKERS, _PASSES = 60, 3
 _LOG_ODDS = np.linspace(-13, 5, 46)
 _LOG_LEVELS = log_expit(_LOG_ODDS)
 _LOG_READS = np.linspace(-13, 21, 35)
@@ -34,6 +34,12 @@ def normal_density(deviation: Array, variance: Array | float) -> Array:
 def detection(log_reads: Array) -> Array:
     """The chance that a taxon with these expected reads is in the table."""
     return np.asarray(expit(log_reads - np.log(priors.DETECTED_READS)))
+
+
+def log_rest(libraries: Libraries, reagent: Array) -> Array:
+    """By cell: the log share of itself and the specimen's other taxa, given each `reagent` part."""
+    taken = libraries.shares * reagent
+    return np.log(np.maximum(1 - libraries.sum_rows(taken)[libraries.row] + taken, 1e-12))
 
 
 class Law(NamedTuple):
@@ -158,26 +164,24 @@ class Reagents:
         novel = Law(each, self.novel.log_mean - size, self.novel.log_variance + noise)
 
         cells, place = self.places(libraries)
-        law, own, size, noise = (
-            self.reagent.of(place),
-            self.own.of(place),
-            size[cells],
-            noise[cells],
-        )
+        law, own = self.reagent.of(place), self.own.of(place)
+        size, noise = size[cells], noise[cells]
         part = Law(law.prevalence, law.log_mean - size, law.log_variance + noise)
-        own_share = self.dilution.log_own_share(libraries.biomass)[row[cells]]
-        of_specimen = np.log(libraries.shares[cells]) - own_share
         exception = priors.EXCEPTION / priors.LOG_RANGE * (law.prevalence + own.prevalence)
-        as_own = own.density(of_specimen, 1 / reads[cells]) + exception
-        as_own *= 1 - law.prevalence * ndtr(part.log_mean / np.sqrt(part.log_variance))
-        as_reagent = law.density(size, noise)
-        whole = as_reagent / (as_reagent + as_own + 1e-300)
-        return cells, Split(whole, part), Split(np.zeros(len(reads)), novel)
+        fits = 1 - law.prevalence * ndtr(part.log_mean / np.sqrt(part.log_variance))
+        as_reagent, whole = law.density(size, noise), np.zeros(len(reads))
+        for _ in range(_PASSES):
+            of_specimen = (np.log(libraries.shares) - log_rest(libraries, whole))[cells]
+            as_own = (own.density(of_specimen, 1 / reads[cells]) + exception) * fits
+            whole[cells] = as_reagent / (as_reagent + as_own + 1e-300)
+        return cells, Split(whole[cells], part), Split(np.zeros(len(reads)), novel)
 
     def among(self, kept: Array) -> Self:
         """The same with only some of `taxa`."""
-        laws = {"reagent": self.reagent.of(kept), "own": self.own.of(kept)}
-        return replace(self, taxa=self.taxa[kept], marker=self.marker[kept], **laws)
+        reagent, own = self.reagent.of(kept), self.own.of(kept)
+        return replace(
+            self, taxa=self.taxa[kept], marker=self.marker[kept], reagent=reagent, own=own
+        )
 
 
 def choose_markers(chance: Array, law: Law) -> Array:

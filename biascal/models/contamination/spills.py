@@ -89,11 +89,14 @@ def excess_over_donors(controls: Libraries, samples: Libraries) -> Array:
     return trace_spills(controls, samples, controls.sum_columns(odd) > 0.5).excess
 
 
-def trace_spills(controls: Libraries, samples: Libraries, suspected: Array) -> Spills:
+def trace_spills(
+    controls: Libraries, samples: Libraries, suspected: Array, chosen: Array | None = None
+) -> Spills:
     """Find each control's donor from the taxa that are not `suspected` (by taxon) to be reagents.
 
     Every sample, and their mean, has a chance that falls as a power of its Hellinger distance: an
-    exact copy names its donor, and a loose likeness leaves many.
+    exact copy names its donor, and a loose likeness leaves many. The p-value leaves out the part
+    of each suspect that is `chosen`.
     """
     row, column, share = controls.row, controls.column, controls.shares
     donors = vstack([samples.table(samples.shares), csr_array(samples.mean_shares[None])], "csr")
@@ -111,6 +114,10 @@ def trace_spills(controls: Libraries, samples: Libraries, suspected: Array) -> S
     held = suspected[column] & (samples.mean_shares[column] > priors.RARE * share)
     marked = controls.sum_rows(share * held)[:, None]
     marked = np.where(marked > priors.EXCEPTION, marked, np.maximum(1 - other, 0))
+    if chosen is not None:
+        suspect = share * suspected[column]
+        unproved = controls.sum_rows(suspect * chosen[column])
+        marked *= 1 - (unproved / (controls.sum_rows(suspect) + 1e-12))[:, None]
     gap = log_odds(marked, other) - log_odds(dirty, clean)
     counting = 1 / (dirty * molecules + 0.5) + 1 / (clean * molecules + 0.5)
     # Log-normal scatter of variance v leaves a distance of v / 8, and about v / 2 in the log odds.

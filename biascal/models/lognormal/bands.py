@@ -35,11 +35,14 @@ def share_bounds(cells: Cells, error: RunError, miss: float, n_taxa: int) -> tup
     """Lower and upper shares (2 by cells): for all `n_taxa` at once, and for one at a time."""
     others = _others(cells, error, miss)
 
-    def bounds(chance: Array | float, least: Array) -> Array:
-        own = amount_limits(cells, error, chance, least)
-        growth = (error.critical(chance) / error.critical(miss)) ** 2
-        down = np.sqrt(own.down**2 + growth * others.rise + others.common_rise)
-        up = np.sqrt(own.up**2 + growth * others.fall + others.common_fall)
+    def bounds(chance: Array | float, least: Array, above: Array | float = 0.5) -> Array:
+        own = amount_limits(cells, error, chance, least, above)
+        rise, fall = (
+            (error.critical(2 * side * chance) / error.critical(miss)) ** 2
+            for side in (1 - above, above)
+        )
+        down = np.sqrt(own.down**2 + rise * others.rise + others.common_rise)
+        up = np.sqrt(own.up**2 + fall * others.fall + others.common_fall)
         lower = expit(np.log(own.low / others.amount) - down)
         upper = expit(np.log(own.high / others.amount) + others.inflation + up)
         upper[cells.others(cells.least > 0) == 0] = 1  # all the others may be unwanted reads
@@ -48,7 +51,10 @@ def share_bounds(cells: Cells, error: RunError, miss: float, n_taxa: int) -> tup
     if n_taxa == 1:
         return np.ones((2, len(cells.row))), np.ones((2, len(cells.row)))
     singly = bounds(miss, cells.least)
-    lower, upper = bounds(_shared_out(cells, error, miss, n_taxa), cells.least_at_once)
+    # A band is longest on the side of one half, so that end gets most of the chance of a miss.
+    share = np.nan_to_num(cells.amount / cells.total(cells.amount))
+    above = priors.LONG_SIDE + (1 - 2 * priors.LONG_SIDE) * share
+    lower, upper = bounds(_shared_out(cells, error, miss, n_taxa), cells.least_at_once, above)
     return np.array([np.minimum(lower, singly[0]), np.maximum(upper, singly[1])]), singly
 
 

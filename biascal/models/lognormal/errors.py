@@ -41,9 +41,14 @@ class RunError(NamedTuple):
         return np.asarray(self.law.critical(miss) / np.sqrt(self.law.variance))
 
     def unmeasured(self, miss: Array | float, df: float = priors.TAIL_DF) -> Array:
-        """How far, on the log scale, an unmeasured efficiency may lie to one side."""
+        """How far, on the log scale, an unmeasured efficiency may lie to one side.
+
+        The assay can see any taxon that is in the table, so the far tail is only normal.
+        """
         scale = self.spread.median * np.sqrt(1 - 2 / priors.TAIL_DF)
-        return np.asarray(scale * ErrorLaw(df, self.spread.log_sd).critical(miss))
+        heavy = np.maximum(miss, priors.HEAVY_UNTIL)
+        beyond = self.spread.median * (ndtri(heavy / 2) - ndtri(miss / 2))
+        return np.asarray(scale * ErrorLaw(df, self.spread.log_sd).critical(heavy) + beyond)
 
 
 def run_error(posterior: Posterior, run: int) -> RunError:
@@ -160,16 +165,23 @@ class Limits(NamedTuple):
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def amount_limits(cells: Cells, error: RunError, miss: Array | float, least: Array) -> Limits:
-    """Limits from all that is a cell's own, joined in quadrature on the log scale."""
-    z, unmeasured = -ndtri(miss / 2), cells.member < 0
-    noise = error.critical(miss) ** 2 * cells.variance(error)
+def amount_limits(
+    cells: Cells, error: RunError, miss: Array | float, least: Array, above: Array | float = 0.5
+) -> Limits:
+    """Limits from all that is a cell's own, joined in quadrature on the log scale.
+
+    The part `above` of the chance of a `miss` goes to the upper limit.
+    """
+    unmeasured, variance = cells.member < 0, cells.variance(error)
+    below, miss = 2 * (1 - above) * miss, 2 * above * miss  # each as a two-sided chance
     molecules, most = cells.reads / cells.psi, cells.most / cells.psi
-    down = noise + np.log(count_limits(molecules, z)[0] / molecules) ** 2
-    down += np.log(least / cells.reads) ** 2 + unmeasured * error.unmeasured(miss) ** 2
+    down = np.log(count_limits(molecules, -ndtri(below / 2))[0] / molecules) ** 2
+    down += error.critical(below) ** 2 * variance + np.log(least / cells.reads) ** 2
+    down += unmeasured * error.unmeasured(below) ** 2
 
     start, unit = np.maximum(most, 0.5), cells.psi / cells.efficiency
-    up = noise + np.log(count_limits(most, z)[1] / start) ** 2
+    noise = error.critical(miss) ** 2 * variance
+    up = noise + np.log(count_limits(most, -ndtri(miss / 2))[1] / start) ** 2
     up += unmeasured * error.unmeasured(miss, priors.LOW_TAIL_DF) ** 2
     ceiling = most * unit * np.exp(np.sqrt(noise)) + cells.ceiling(miss)
     upper = np.where(cells.invisible, ceiling, np.fmin(start * unit * np.exp(np.sqrt(up)), ceiling))

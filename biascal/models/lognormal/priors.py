@@ -40,6 +40,7 @@ PRIORS = Scales(
 # The model's shape
 TAIL_DF = 5  # of Student's law, for every effect
 LOW_TAIL_DF = 3  # for efficiencies below the typical one
+HEAVY_UNTIL = 0.05  # the tail chance past which an unmeasured efficiency's law is normal
 UNBIASED_RATE, UNBIASED = 0.1, LogNormal(0.05, 0.5)  # of a protocol with next to no bias
 NOISE_SPREAD = 0.35  # log s.d. of the noise between runs, and between a run's libraries
 RUN_SPREAD = 1.0  # log s.d. of the size of a run's departure, so that an odd run is not pooled
@@ -53,6 +54,7 @@ FEW_READS = 10  # a starved member with fewer, in all the controls, is not measu
 STARVED = 0.03  # of the reads that a member would have at a typical efficiency
 UNWANTED_MISS = 0.4  # the chance that unwanted reads pass their limits, over that of a miss
 EVEN_MISS = 0.1  # the part of a band's chance of a miss that all taxa share evenly
+LONG_SIDE = 0.9  # the part of a rare taxon's chance of a miss that goes to its band's upper end
 
 # Screening
 FEWEST_READS = 50  # of a control's members
