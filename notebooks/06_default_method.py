@@ -551,6 +551,8 @@ if published:
         "costea",
         "Each of ten species in 29 held-out libraries of Phase 3, as a multiple of its true share.",
     )
+else:  # keep the numbers that the text gives to later figures and tables
+    chapter.label("Table", "trials"), chapter.label("Figure", "costea")
 
 # %% [markdown]
 # ## How many mocks does a plate need?
@@ -675,16 +677,18 @@ chapter.say(
 
 # %%
 ours, simple = side_by_side.loc["default"], side_by_side.loc["geometric-mean"]
-beside = ". The Dirichlet-multinomial contains {contained}, and spans {present_width:.0%}"
+beside = ". The Dirichlet-multinomial's contain {contained}, and span {present_width:.0%}"
 chapter.say(
-    "biascal's default intervals contain the whole recipe of **{ours.contained:.0f} of "
-    "{ours.n:.0f}** mocks that the fit had not seen, and for a taxon that is present they span "
-    "**{ours.present_width:.0%}** of the community{beside}. Its median L1 error is "
-    "{ours.median_l1:.3f}, where a plain geometric mean has {simple.median_l1:.3f}; the mean "
-    "errors are {ours.mean_l1:.3f} and {simple.mean_l1:.3f}. With one mock the intervals must "
-    "allow for an error in its recipe, so they are wide, and replicates narrow them only a little. "
-    "From a single library they fail if the plate is very noisy: in simulation, at a noise of 50%, "
-    "they contain {noisy:.0%} of samples.",
+    "Trained on about {trained:.0f} mocks, biascal's default intervals contain the whole recipe of "
+    "**{ours.contained:.0f} of {ours.n:.0f}** that the fit had not seen, and for a taxon that is "
+    "present they span **{ours.present_width:.0%}** of the community{beside}. biascal's median L1 "
+    "error is {ours.median_l1:.3f}, where a plain geometric mean has {simple.median_l1:.3f}; the "
+    "mean errors are {ours.mean_l1:.3f} and {simple.mean_l1:.3f}. With one recipe the intervals "
+    "must allow for an error in it, so they are wide{alone}, and replicates narrow them only a "
+    "little. From a single library they fail if the plate is very noisy: in simulation, at a noise "
+    "of 50%, they contain {noisy:.0%} of samples.",
+    trained=len(folds) - np.bincount(folds[folds != ALWAYS_TRAINS]).mean(),
+    alone=f" ({alone.present_width.mean():.0%} of the community)" if published else "",
     beside=beside.format(**rows["dm"]) if "dm" in rows else "",
     ours=ours,
     simple=simple,

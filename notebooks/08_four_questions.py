@@ -402,8 +402,10 @@ chapter.say(
 # results differ by more than repeats within a set-up, and they do. Shuffling set-ups asks whether
 # a laboratory carries a bias of its own from one protocol to the next. Eleven set-ups give no sign
 # of that, nor of a protocol's bias that holds in every laboratory, though so few could miss either.
-# The bias belongs mostly to the set-up, so it has to be measured in the laboratory that will use
-# it.
+# That does not contradict the laboratory's share in Table 8.6. The four laboratories take three of
+# the ten contrasts between set-ups, so they would be credited with about three tenths of what
+# set-ups explain even if each set-up's bias were its own. The bias belongs mostly to the set-up, so
+# it has to be measured in the laboratory that will use it.
 #
 # ## Between related taxa
 #

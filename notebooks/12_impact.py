@@ -68,14 +68,19 @@ WORDS = {
 # A difference between two samples removes $\log b_j$. A difference between two taxa, or from the
 # mean over taxa, removes $\log\bar b_s$. Ratios and Aitchison distances take both differences. The
 # fold change of a share takes only the first, and so keeps the ratio of the two $\bar b_s$.
-# $\square$
+# ∎
 #
 # Diversity and Bray-Curtis distances depend on the shares themselves, and nothing cancels from
-# them. Table 12.1 checks all this on one case.
+# them. Table 12.1 checks all this on one case. The proof's key step is that $b_j$ is the same in
+# every sample, and the last column shows that nothing cancels without it.
 
 # %%
 truth = rng.dirichlet(np.ones(6), 8)
-seen = perturb(truth, np.exp(rng.normal(0, 1, 6)))
+bias = np.exp(rng.normal(0, 1, 6))
+seen = {
+    "One bias for all": perturb(truth, bias),
+    "Half the samples unbiased": perturb(truth, bias ** (np.arange(8) % 2)[:, None]),
+}
 analyses = {
     "aitchison": lambda p: measures.aitchison(csr_array(1e9 * p)),
     "ratio": lambda p: np.diff(np.log(p / measures.typical_amount(csr_array(p))[:, None]), axis=0),
@@ -84,15 +89,21 @@ analyses = {
     "shannon": lambda p: measures.shannon(csr_array(p)),
     "simpson": lambda p: measures.simpson(csr_array(p)),
 }
-moved = pd.Series(
-    {WORDS[name]: np.abs(of(seen) - of(truth)).max() for name, of in analyses.items()}
+moved = pd.DataFrame(
+    [
+        [np.abs(of(shares) - of(truth)).max() for shares in seen.values()]
+        for of in analyses.values()
+    ],
+    pd.Index(map(WORDS.get, analyses), name="Analysis"),
+    list(seen),
 )
-assert (moved.iloc[:2] < 1e-6).all() and (moved.iloc[2:] > 0.01).all()
+shared, unshared = moved.to_numpy().T
+assert shared[:2].max() < 1e-6 and shared[2:].min() > 0.01 and unshared.min() > 0.01
 chapter.table(
-    moved.rename_axis("Analysis").to_frame("Largest change"),
-    caption="What one random bias does to eight random samples of six taxa. For a share or a "
-    "ratio, the change is in the log of its fold change between two samples.",
-    formats={"Largest change": ".2f"},
+    moved,
+    caption="The largest change that a random bias makes in eight random samples of six taxa. For "
+    "a share or a ratio, the change is in the log of its fold change between two samples.",
+    formats=dict.fromkeys(moved, ".2f"),
 )
 
 # %% [markdown]
@@ -114,7 +125,7 @@ chapter.table(
 #
 # If every $x_j$ lies between 1 and $B$, the sum lies between $P-BQ$ and $BP-Q$, so it can be zero
 # only if $B\ge P/Q$ and $B\ge Q/P$. Giving $B$ to the smaller side and 1 to the larger attains
-# that. $\square$
+# that. ∎
 #
 # The flipping bias is infinite for the taxa with the largest and the smallest $f_i$, since all
 # their terms have one sign. No shared bias can change the direction of those.
@@ -127,11 +138,15 @@ attaining = np.where(terms * terms.sum() < 0, needed, 1)
 np.testing.assert_allclose(perturb(v, attaining)[1], perturb(u, attaining)[1])
 smaller = (0.99 * needed) ** rng.integers(0, 2, (200, 4))
 assert (perturb(v, smaller)[:, 1] > perturb(u, smaller)[:, 1]).all()
+misplaced = perturb(v, needed / attaining)[1] / perturb(u, needed / attaining)[1]
+assert misplaced > v[1] / u[1]
 chapter.say(
     "For example, a share that rises {f:.2f}-fold here is brought level by a bias of {b:.2f}, "
-    "and by none that is smaller.",
+    "and by none that is smaller. The last step of the proof is needed: given to the larger side, "
+    "the same bias makes the rise {wrong:.2f}-fold.",
     f=v[1] / u[1],
     b=needed,
+    wrong=misplaced,
 )
 
 # %% [markdown]

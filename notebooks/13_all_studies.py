@@ -22,7 +22,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from biascal.book.all_studies import load_studies, pooled_scales, score_split, splits
+from biascal.book.all_studies import (
+    geometric_mean,
+    load_studies,
+    pooled_scales,
+    score_split,
+    splits,
+)
 from biascal.book.chapter import Chapter
 from biascal.book.figures.default_method import every_study
 from biascal.models.base import Settings
@@ -218,6 +224,7 @@ if published:
         ("one-control", "one-control", "One control"),
     ]:
         for column, text, unit, decimals in [
+            ("studies", "studies that it runs on", 1, 0),
             ("contained", "mocks contained, mean over studies, %", 100, 0),
             ("worst", "mocks contained in the worst study, %", 100, 0),
             ("width", "relative width", 1, 2),
@@ -254,6 +261,9 @@ chapter.say(
     best=behind.index[0],
     gain=1 - behind.iloc[0],
 )
+if published:
+    text = "biascal's median L1 error over the geometric mean's, in the median design"
+    chapter.headline("studies-typical", text, behind.median(), 2, formula=geometric_mean)
 
 # %% [markdown]
 # ## What this means

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import jupytext
@@ -48,6 +49,8 @@ def told(number, parameters, folder):
     prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
     text = "\n".join(prose + [output.data.get("text/markdown", "") for output in outputs])
     assert not re.findall(BROOKS + r"|\bnan\b", text)
+    named = set(re.findall(rf"(?:Figure|Table) {number}\.\d+", text))
+    assert {name for name in named if f"**{name}.**" not in text} == set()
     assert list(folder.glob("out/figures/*.png")) and list(folder.glob("out/tables/*.csv"))
     return text
 
@@ -74,6 +77,31 @@ def test_the_default_method_is_scored_on_another_labs_mocks(given, about, other_
     direct = biascal.validate(**tables).validation.set_index("method").loc["default"]
     assert scores.at["default", "contained"] == direct.contained
     assert scores.at["default", "mean_l1"] == pytest.approx(direct.mean_l1, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["calibrate", "compare"])
+def test_a_template_uses_only_names_from_the_manual(name):
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    source = (ROOT / f"notebooks/templates/{name}.py").read_text("utf-8")
+    imports = re.findall(r"from (biascal\S*) import (\w+)", source)
+    assert imports
+    for module, member in imports:
+        assert f"{module}.{member}" in manual or f"from {module} import {member}" in manual
+    used = re.findall(r"(?<!from )\b(?:plots|show|result|biascal)\.(\w+)", source)
+    assert {word for word in used if not re.search(rf"[`.]{word}[`(\[]", manual)} == set()
+
+
+def test_papermill_keeps_an_id_that_looks_like_a_number(tmp_path):
+    counts = pd.read_csv(example_plate()["counts"], index_col=0).rename({"mock-1": "001"})
+    counts.to_csv(tmp_path / "counts.csv")
+    main(["notebooks", str(tmp_path)])
+    given = {"counts": "counts.csv", "standard": "zymo-d6300-16s", "controls": "001"}
+    given |= {"blanks": "blank-1,blank-2", "output": "out"}
+    flags = chain(*(("-p", *pair) for pair in given.items()))
+    command = [sys.executable, "-m", "papermill", "calibrate.ipynb", "done.ipynb", *flags]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    controls = pd.read_csv(tmp_path / "out/controls.csv", dtype=str)
+    assert list(controls["sample"]) == ["001", "blank-1", "blank-2"]
 
 
 def nbval(folder, notebook, **environment):
