@@ -62,7 +62,10 @@ def test_bounds_on_one_batchs_dominant_reagent_reach_zero(run):
         f"dominant_reagent.csv --samples batches.csv --batch batch {ZYMO} "
         "--controls AM1,BM1,CM1 --blanks Ablank1,Bblank1,Cblank1"
     )
-    assert (found.shares.loc["Ralstonia pickettii", ["lower", "taxon_lower"]] == 0).all(axis=None)
+    reagent, real = (
+        found.shares.loc["Ralstonia pickettii"].filter(like=batch, axis=0) for batch in "AB"
+    )
+    assert (reagent[["lower", "taxon_lower"]] == 0).all(axis=None) and (real.lower > 0).all()
 
 
 def test_a_sample_that_is_largely_leaked_mock_is_named(run):

@@ -86,10 +86,14 @@ def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> C
     in_blanks = pool.in_blanks(reagent.mean)
     specimens = own_taxa(own, seen, 1 - classes.chance, len(plate))
     as_own = specimens.log_intensity + own.log_likelihood
+    # A contaminant of the controls may have a source of its own, and so ignore the level.
+    apart = np.log(priors.OWN_SOURCE * pool.found + 1e-300) + own.log_likelihood
+    as_reagent = np.logaddexp(reagent.log_likelihood, apart)
+    also_own = as_own + np.log(priors.ALSO_OWN / specimens.number)
     alone, both, _ = softmax(
         [
-            pool.log_intensity(in_samples, in_blanks) + reagent.log_likelihood,
-            pool.log_shared(in_blanks, seen, at_blanks_size) - np.log(specimens.number) + as_own,
+            pool.log_intensity(in_samples, in_blanks) + as_reagent,
+            pool.log_shared(in_blanks, seen, at_blanks_size) + also_own,
             pool.log_stray(in_blanks) + as_own,
         ],
         axis=0,
@@ -112,7 +116,7 @@ def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> C
         pool.novel,
         fit_dilution(share, plate.biomass),
     )
-    return Classes(reagents, alone, reagent.log_likelihood - own.log_likelihood)
+    return Classes(reagents, alone, as_reagent - own.log_likelihood)
 
 
 def _reagent_law(samples: Sizes, controls: Sightings, if_alone: Array, if_both: Array) -> Law:
