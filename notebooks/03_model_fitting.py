@@ -78,7 +78,8 @@ chapter.say("{about}", about=data.description)
 # $g_i=Y_i/\mu_i$. As $\partial\rho_j/\partial\log b_i=\rho_j(\delta_{ij}-\rho_i)$, the slope in
 # $\log b_i$ is $(1-\eta)\,\rho_i\,(g_i-\sum_j\rho_jg_j)$, and the slopes for $\eta$ and $h$ follow
 # in the same way. A quasi-Newton search (L-BFGS-B) climbs from two starts, one read off the data
-# and one with no bias, and Newton steps finish the better climb. Table 3.1 has the result.
+# and one with no bias, and Newton steps finish the better climb, or the first if they tie.
+# Table 3.1 has the result.
 
 # %%
 FITTERS = {"contamination": fit_contamination, "dm": fit_dm}

@@ -114,7 +114,9 @@ chapter.table(
 # from their reads alone. The manuscript's methods need reads, and a mock in every batch, and one of
 # them needs a mock that holds every taxon; where a method cannot run, it has no point in
 # Figure 13.1. Its bootstrap envelope is left out for its cost, and only widens the
-# Dirichlet-multinomial's intervals a little (chapter 4).
+# Dirichlet-multinomial's intervals a little (chapter 4). From one recipe its models cannot tell
+# contamination from bias, and many fits are equally good (chapter 3). We take the one that starts
+# from little contamination. The manuscript never proposed them for so few mocks.
 
 # %%
 every = [split for name, study in studies.items() for split in splits(name, study)]

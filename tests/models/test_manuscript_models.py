@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.optimize import minimize
 
+from biascal.book.all_studies import load_studies, splits
 from biascal.book.datasets.mixtures import BROOKS_FILES, load_mixtures
 from biascal.book.simulation.mock_study import simulate_mixtures
 from biascal.errors import InputError
@@ -12,6 +13,7 @@ from biascal.models.base import Controls
 from biascal.models.manuscript.contaminated import fit_contamination, fit_dm
 from biascal.models.manuscript.envelope import draw_refits, fit_envelope
 from biascal.models.manuscript.likelihood import Likelihood, draw_counts, variance_inflation
+from biascal.models.manuscript.method import members_only
 from biascal.models.manuscript.one_control import fit_one_control
 from biascal.plate.scores import contained
 
@@ -59,6 +61,23 @@ def test_one_composition_cannot_separate_contamination_from_efficiency():
     counts = np.random.default_rng(0).multinomial(5000, [0.2, 0.3, 0.5], 6)
     fit = fit_dm(Controls.of_mocks(counts, np.full((6, 3), 1 / 3), np.zeros(6, int)))
     assert (fit.rank, fit.full_rank) == (2, 5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("fit", [fit_dm, fit_contamination])
+def test_where_many_fits_agree_the_bias_is_not_put_down_to_contamination(fit, seed):
+    shares = np.array([0.2, 0.3, 0.5])
+    counts = np.random.default_rng(seed).multinomial(5000, shares, 6)
+    found = fit(Controls.of_mocks(counts, np.full((6, 3), 1 / 3), np.zeros(6, int)))
+    np.testing.assert_allclose(found.efficiency[0] / found.efficiency.sum(), shares, atol=0.01)
+    assert found.fraction < 0.005
+
+
+@pytest.mark.parametrize("fit", [fit_dm, fit_contamination])
+def test_millions_of_reads_of_a_few_animals_converge(fit, public):
+    public("piper2022-filtered-data.csv")
+    for split in splits("Piper", load_studies()["Piper"]):
+        assert fit(members_only(split.controls)[0]).converged
 
 
 @pytest.mark.parametrize("fit", [fit_dm, fit_one_control])

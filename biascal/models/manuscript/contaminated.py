@@ -24,6 +24,7 @@ from biascal.models.manuscript.optimise import curvature, refine, search
 from biascal.simplex import Array, closure, clr, perturb
 
 MAX_PARAMETERS = 1000  # the Hessian is dense
+_TIE = 0.01  # of log-likelihood
 
 
 @dataclass(frozen=True)
@@ -122,9 +123,13 @@ def _fit(controls: Controls, dispersed: bool) -> ContaminatedFit:
     starts = [likelihood.pack(start) for start in _starts(controls, dispersed)]
     ends = np.array([search(likelihood, counts, start) for start in starts])
     losses = likelihood.loss(ends, counts)[0]
-    best = ends[losses.argmin()]
-    hessian = curvature(likelihood, counts, best)
-    (theta,), (converged,) = refine(likelihood, counts[None], best, hessian)
+    # Where many fits agree, rounding must not choose: the start read off the data wins a tie.
+    theta = ends[np.argmax(losses < losses.min() + _TIE)]
+    for _ in range(3):  # with very deep libraries the search stops far off, at another curvature
+        hessian = curvature(likelihood, counts, theta)
+        (theta,), (converged,) = refine(likelihood, counts[None], theta, hessian)
+        if converged:
+            break
     parameters = likelihood.unpack(theta)
     return ContaminatedFit(
         efficiency=parameters.efficiency,
