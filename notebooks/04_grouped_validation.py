@@ -63,7 +63,7 @@ sheet = pd.DataFrame({"batch": data.batches[controls.batch], "fold": folds}, dat
 chapter.keep(sheet, "folds")
 sizes = np.bincount(folds[folds >= 0])
 chapter.say(
-    "The {k} folds hold out {sizes} mixtures, which leaves {always} in every training set.",
+    "The {k} folds hold out {sizes} mixtures. The other {always} are never held out.",
     k=len(sizes),
     sizes=", ".join(map(str, sizes)),
     always=(folds < 0).sum(),

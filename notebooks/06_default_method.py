@@ -142,6 +142,7 @@ chapter.table(
     | Median molecules $M$ | {law("molecules")} |
     | Molecules $M_0$ of a library that is half reagent reads | {p.REAGENT_MOLECULES:,} |
     | Degrees of freedom $\nu$, and for low efficiencies | {p.TAIL_DF}; {p.LOW_TAIL_DF} |
+    | Chance beyond which an unmeasured efficiency's tail is normal | {p.HEAVY_UNTIL} |
     | Log s.d. of a batch's factor on its departures | {p.RUN_SPREAD:g} |
     | Log s.d. of a batch's or a library's factor on the noise | {p.NOISE_SPREAD} |
     | Chance that a count in a mock fails outright | {p.DROPOUT_RATE} |
@@ -151,6 +152,7 @@ chapter.table(
     | Few reads of a member; fewest of a mock | {p.FEW_READS}; {p.FEWEST_READS} |
     | Chance of passing the limits on unwanted reads, over $\alpha$ | {p.UNWANTED_MISS} |
     | Part $u$ of $\alpha$ that all taxa share evenly | {p.EVEN_MISS} |
+    | Part $h$ of a rare taxon's chance of a miss that lies above | {p.LONG_SIDE} |
     | Share of foreign reads that needs explaining | {p.FOREIGN} |
     | L1 distances that are near and far | {p.NEAR}; {p.FAR:g} |
     | Chance of a failed mock, and its noise | {p.FAILURE_RATE}; {p.FAILED_NOISE.median} (log s.d. {p.FAILED_NOISE.log_sd}) |
@@ -243,7 +245,8 @@ chapter.table(
 # - Unwanted reads: the limits of chapter 9. If the taxon may be all unwanted, the lower end is 0,
 #   and if all the others may be, the upper end is 1.
 # - An unmeasured efficiency: the quantiles of the law of $\beta$, whose s.d. is taken to be at
-#   least $\sigma_g$.
+#   least $\sigma_g$. The assay can see any taxon that is in the table, so past the two-sided
+#   chance that Table 6.1 gives, the quantiles grow only as a normal law's do.
 #
 # A taxon that is barely detected could hide any amount. But it is one more of the sample's $K$
 # taxa, so it passes the largest with chance $1/(K+1)$. Giving the excess a Pareto tail of index
@@ -256,6 +259,11 @@ chapter.table(
 # Solving for $c$ gives each taxon's chance of a miss, $\alpha_K$. Abundant taxa make most of a
 # band's width, so they get most of the total: taxon $i$ has $K\alpha_Kw_i$, where $w_i$ is $1-u$
 # times its share of $\sum\sqrt{W_j}$ plus an even share of $u$, and $K=1/\sum w_i^2$.
+#
+# A band is longest on the side of one half, so it is shortest if that end takes most of the taxon's
+# chance. At an estimated share $\hat p_i$, the part $h+(1-2h)\hat p_i$ goes to the upper end and
+# the rest to the lower. We chose $h$ with the widths of the public studies in view. No band is
+# narrower than the interval for that taxon alone.
 #
 # A ratio of two taxa uses the same distances. Fold changes and `impact` draw every effect from the
 # same posterior. All these intervals are **model-based**.
@@ -549,7 +557,8 @@ if published:
     chapter.figure(
         before_and_after(spiked.assign(taxon=spiked.taxon.str.replace("_", " "))),
         "costea",
-        "Each of ten species in 29 held-out libraries of Phase 3, as a multiple of its true share.",
+        "Each of ten species in 29 held-out libraries of Phase 3, as a multiple of its true share, "
+        "(a) before and (b) after calibration. Multiples below 0.01 are drawn there.",
     )
 else:  # keep the numbers that the text gives to later figures and tables
     chapter.label("Table", "trials"), chapter.label("Figure", "costea")
@@ -684,11 +693,11 @@ chapter.say(
     "present they span **{ours.present_width:.0%}** of the community{beside}. biascal's median L1 "
     "error is {ours.median_l1:.3f}, where a plain geometric mean has {simple.median_l1:.3f}; the "
     "mean errors are {ours.mean_l1:.3f} and {simple.mean_l1:.3f}. With one recipe the intervals "
-    "must allow for an error in it, so they are wide{alone}, and replicates narrow them only a "
+    "must allow for an error in it, so they are {wide}, and replicates narrow them only a "
     "little. From a single library they fail if the plate is very noisy: in simulation, at a noise "
     "of 50%, they contain {noisy:.0%} of samples.",
     trained=len(folds) - np.bincount(folds[folds != ALWAYS_TRAINS]).mean(),
-    alone=f" ({alone.present_width.mean():.0%} of the community)" if published else "",
+    wide=f"wide ({alone.present_width.mean():.0%} of the community)" if published else "wide",
     beside=beside.format(**rows["dm"]) if "dm" in rows else "",
     ours=ours,
     simple=simple,

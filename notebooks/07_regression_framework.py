@@ -270,7 +270,8 @@ chapter.figure(
     differential.p_values(tests, list(units)),
     "random-labels",
     "How often each test calls a random label significant. A valid test stays on or below the "
-    "diagonal. Only (c) does, within the noise of these trials.",
+    "diagonal. Only (c) does at every level, within the noise of these trials. Few libraries were "
+    "run twice, so in (b) it is the set-ups that suffer.",
 )
 false_findings, valid = (chi_square <= 0.05).sum(), [(p <= 0.05).mean() for p in right.values()]
 chapter.say(

@@ -385,7 +385,7 @@ chapter.table(tests, "lab-tests", caption, digits=2, columns=TEST)
 random = compare(counts, sheet, "0 + Specimen + Protocol + (1 | Lab) + (1 | Cell)")
 noise, p = np.exp(random.noise.median()), tests.set_index(["term", "unit"]).p_value
 chapter.say(
-    "**The answer is no.** The typical fold is {labs:.2f} between two laboratories on one "
+    "**Between laboratories, the answer is no.** The typical fold is {labs:.2f} between two on one "
     "protocol, and {protocols:.2f} between two protocols in one laboratory. The laboratory has "
     "p = {library:.2g} when libraries are shuffled, and p = {cell:.2f} when set-ups are. Taken as "
     "random effects, the median taxon varies by a fold of {noise[Lab]:.2f} with the laboratory, "

@@ -217,12 +217,14 @@ assert list(quality.noise.argsort()) == list(quality.calibrated_l1.argsort())
 assert quality.calibrated_l1[most_biased] < quality.calibrated_l1[least_biased]
 chapter.say(
     "A calibration travels between two plates of one laboratory: its intervals contain "
-    "**{plates.contained} of {plates.n}** mixtures on the other plate. It does not travel between "
+    "**{plates.contained} of {plates.n}** mixtures on the other plate, and for a present taxon "
+    "they span {width:.0%} of the community. It does not travel between "
     "protocols, where it does more harm than good in {worse} of 6 transfers. Mocks in the new run "
     "tell the two cases apart, and biascal refuses **{refused} of the 6**. After calibration, "
     "three protocols rank by how well their replicates agree and not by their bias: the most "
     "biased ({most}) ends up more accurate than the least biased ({least}).",
     plates=plates[["n", "contained"]].sum(),
+    width=plates.present_width.mean(),
     worse=(protocols.median_l1 > protocols.raw_l1).sum(),
     refused=(protocols.test == "refuses").sum(),
     most=most_biased,

@@ -157,9 +157,8 @@ chapter.table(
 # added to the excess, and the variances are fitted again; a mislabelled reference then counts for
 # little. Then $Q\max(m_j-1,0)$ is added likewise, and the effects are computed again.
 #
-# Here is all of that, plainly; Figure 14.1 shows what it does.
-# The package solves sparse equations instead of inverting $V$, so
-# that its cost follows the number of ratios.
+# Here is all of that, plainly; Figure 14.1 shows what it does. The package solves sparse equations
+# instead of inverting $V$, so that its cost follows the number of ratios.
 
 
 # %% tags=["shown"]
@@ -437,7 +436,9 @@ if public:
         "mock. That is the best case: between laboratories, in another experiment, one stool "
         "gained {labs:.0%}. Where protocols differ only by noise there is nothing to gain, and the "
         "samples end up to {harm:.0%} further apart on average. One unlucky reference put them "
-        "{worst:.0%} further apart, so run two or more.",
+        "{worst:.0%} further apart, and an unlucky pair {pair:.0%}. Run two or more: only then can "
+        "each be checked against the others.",
+        pair=scores["worst"][:, 2].max(),
         labs=-scores["mean"]["Phase 2, labs", 1],
         one=-gain["mean"][1],
         two=-gain["mean"][2],

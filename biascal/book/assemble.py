@@ -18,7 +18,7 @@ from biascal.io.public import sources
 from biascal.report.markdown import as_text, pipe_table
 
 TITLE = "Sequencing bias: measured, corrected and checked"
-_OPENING, _CONCLUSION = "00", "## What this means"
+_OPENING, _LEADING, _CONCLUSION = "00", "13", "## What this means"
 _PAPERS = """\
 The *manuscript* is "Microbiome bias calibration: failure diagnosis and a \
 contamination-plus-variation model" (version 2, 17 October 2026, BIOCAT-68). The *slides* are \
@@ -30,9 +30,9 @@ links each to the code that computed it. *Same digits* is the strongest outcome:
 to the published one. *Within the spread over splits* is much weaker. The manuscript does not say \
 how it divided its samples for testing, so we can only show that its number lies in the range that \
 valid divisions give. *Within simulation error* applies to numbers that rest on random draws. \
-*Same design* is a count of samples or taxa, and shows only that the data are the same. Our own \
-headlines are compared with the numbers printed in biascal's manual, so they test the manual and \
-not the science."""
+*Same design* is a count of samples or taxa, and shows only that the data are the same. The \
+tables also hold our own headlines, so that biascal's manual can link to their cells. Nobody else \
+published those, so they are not counted here."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,15 @@ class Book:
         yield "# Summary of findings {#summary}"
         yield "Each paragraph is the conclusion of one chapter, as its code wrote it in this run."
         chapters = [pair for pair in self.notebooks.items() if not pair[0].startswith(_OPENING)]
+        chapters.sort(key=lambda pair: not pair[0].startswith(_LEADING))  # the widest test first
         yield from (_finding(*chapter) for chapter in chapters)
         if not found:
             return
         yield f"## Do the published numbers reproduce? {{#claims}}\n\n{_OUTCOMES}"
         caption = "**Table S.1.** The number of claims with each outcome."
         counts = tally(claims_table(self.notebooks)).rename(columns=str.capitalize)
-        yield _block("table-caption", caption) + "\n\n" + pipe_table(counts.reset_index())
+        if len(counts):
+            yield _block("table-caption", caption) + "\n\n" + pipe_table(counts.reset_index())
         if differing := [entry for entry in found if not entry.claim.agrees]:
             yield "These are the claims that differ."
         for _, group in groupby(differing, lambda entry: entry.claim.reason or entry.claim.source):

@@ -9,6 +9,7 @@ from biascal.report.markdown import as_text
 
 Kind = Literal["exact", "fold", "monte-carlo", "not-reproducible"]
 OWN = "biascal"  # the source of the project's own headlines
+HEADLINE = "our headline"  # which agrees with nothing but our own manual
 MATCHES, SAME_DESIGN, DIFFERS = "same digits", "same design", "different"
 WITHIN = {"fold": "within the spread over splits", "monte-carlo": "within simulation error"}
 
@@ -74,6 +75,8 @@ class Claim:
         """How strong the agreement is, in words. Equal digits on other folds are only luck."""
         if not self.agrees:
             return DIFFERS
+        if self.source == OWN:
+            return HEADLINE
         return SAME_DESIGN if self.design else WITHIN.get(self.kind, MATCHES)
 
     @property
@@ -98,10 +101,7 @@ def claims_markdown(claims: Sequence[Claim], link: Callable[[Claim], str] | None
         elif claim.tolerance is not None:
             computed += f" ± {claim.tolerance:g}"
         outcome = claim.outcome if claim.agrees else f"**{claim.outcome}**"
-        if claim.source == OWN and not link:  # the report compares it with the manual's figure
-            published, outcome = "", "our headline"
-        else:
-            published = claim.published
+        published = "" if claim.outcome == HEADLINE else claim.published
         note = f" (note {reasons.index(claim.reason) + 1})" if claim.reason else ""
         name = f"[{name}]({link(claim)})" if link else name
         rows.append(

@@ -16,7 +16,7 @@ from biascal.io.bundled import bundled
 Notebooks = Mapping[str, NotebookNode]
 HEADLINES = "data/headlines.csv"
 _COLUMNS = "id source claim kind published computed tolerance agrees notebook link reason outcome"
-_GROUPS = {"manuscript": "The manuscript", "slides": "The slides", OWN: "Our own headlines"}
+_GROUPS = {"manuscript": "The manuscript", "slides": "The slides"}
 
 
 class Entry(NamedTuple):
@@ -73,7 +73,8 @@ def claims_table(notebooks: Notebooks) -> pd.DataFrame:
 
 
 def tally(claims: pd.DataFrame) -> pd.DataFrame:
-    """The number of claims with each outcome (columns), for each paper and for ourselves (rows)."""
+    """The number of claims with each outcome (columns) for each paper (rows); none of our own."""
+    claims = claims[claims.source != OWN]
     group = [_GROUPS.get(source.split()[0].strip(","), "Other papers") for source in claims.source]
     counts = Counter(zip(group, claims.outcome, strict=True))
     groups = [name for name in (*_GROUPS.values(), "Other papers") if name in group]

@@ -9,7 +9,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from biascal.book.assemble import Book
 from biascal.book.catalogue import chapter_scripts
 from biascal.book.claims import Claim
-from biascal.book.ledger import claims_table, entries
+from biascal.book.ledger import claims_table, entries, tally
 from biascal.book.render import write_html, write_pdf
 from biascal.errors import FitError
 from biascal.report.markdown import sentence
@@ -51,7 +51,16 @@ def test_the_page_is_whole_and_offline(notebooks, tmp_path):
 def test_the_summary_quotes_each_conclusion(notebooks, tmp_path):
     summary = page(notebooks, tmp_path).split('id="summary"')[1].split("<h1")[0]
     assert all(f'href="#chapter-{name[:2]}"' in summary for name in list(notebooks)[1:])
-    assert "contain <strong>4 of 78</strong> targets" in summary
+    assert "contain <strong>4 of 78</strong> mixtures" in summary
+    assert re.findall('href="#chapter-(..)"', summary)[0] == "13"
+    assert "</strong></a></p>" not in summary  # a title with nothing under it
+
+
+def test_our_own_headlines_never_count_as_agreement(notebooks):
+    claims = claims_table(notebooks)
+    own = claims[claims.source == "biascal"]
+    assert len(own) >= 20 and set(own.outcome) == {"our headline"}
+    assert tally(claims).sum(axis=None) == len(claims) - len(own)
 
 
 def test_a_claim_leads_to_its_cell_and_on_to_the_formula(notebooks, tmp_path):

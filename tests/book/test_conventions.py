@@ -10,6 +10,7 @@ from biascal.book.catalogue import chapter_scripts
 from biascal.book.ledger import notes
 from biascal.book.references import REFERENCE, caption_anchor, numbered, target
 from biascal.defaults import SEED
+from biascal.models.lognormal import priors
 
 NOTEBOOKS = {path.stem: nbformat.read(path.with_suffix(".ipynb"), 4) for path in chapter_scripts()}
 each_chapter = pytest.mark.parametrize("name", NOTEBOOKS)
@@ -78,6 +79,11 @@ def test_the_reader_sees_words_and_not_names_from_the_code(name):
     words = re.sub(r"\$[^$]+\$|`[^`]+`", "", "\n".join(tables))
     assert re.findall(r"\b[a-z]+\\_\w+|Protocol[A-Z]\b", words) == []
     assert not re.search(r"\bDM\b", prose(name))
+
+
+def test_the_study_states_every_prior_of_the_default_model():
+    source = "".join(cell.source for notebook in NOTEBOOKS.values() for cell in notebook.cells)
+    assert [name for name in vars(priors) if name.isupper() and name not in source] == []
 
 
 @each_chapter
