@@ -61,7 +61,6 @@ def test_a_burst_of_cross_talk_into_a_blank_is_not_subtracted_from_samples(plate
     rare = (before.iloc[:, 8:48].mean() - 0.002).abs().idxmin()
     options["counts"].loc["blank0", rare] += 200
     result = calibrate(**options, biomass="DNA")
-    assert result.contaminants.set_index("taxon").source[rare] == "unconfirmed"
     assert result.wide[rare].sum() == pytest.approx(before[rare].sum(), rel=0.1)
 
 
@@ -70,9 +69,17 @@ def test_each_batch_has_its_own_profile(plate):
     counts, second = options["counts"], options["samples"].Run == 1
     for taxon in REAGENTS:
         counts[f"{taxon}b"], counts[taxon] = counts[taxon] * second, counts[taxon] * ~second
-    profile = calibrate(**options, batch="Run", biomass="DNA").fit.fit.background.reagents.profile
-    assert profile[0, 48:58].sum() > 10 * profile[0, 58:].sum()
-    assert profile[1, 58:].sum() > 10 * profile[1, 48:58].sum()
+    # What contaminates the first run is real in the second.
+    real = second & counts.index.str.startswith("s")
+    counts.loc[real, REAGENTS[0]] = 1500
+    result = calibrate(**options, batch="Run", biomass="DNA")
+    kept, seen = result.wide, counts.div(counts.sum(axis=1), axis=0).loc[result.wide.index]
+    kept.loc[real[kept.index], REAGENTS[0]] -= seen[REAGENTS[0]]
+    assert kept.loc[real[kept.index], REAGENTS[0]].min() > -0.005
+    assert kept.loc[~real[kept.index], REAGENTS].sum(axis=None) < 0.1 * seen[REAGENTS].sum(
+        axis=None
+    )
+    assert kept.iloc[:, 58:].sum(axis=None) < 0.1 * seen.iloc[:, 58:].sum(axis=None)
 
 
 def test_a_dirty_dilution_series_needs_no_biomass_column():

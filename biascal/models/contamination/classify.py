@@ -19,7 +19,7 @@ from biascal.models.contamination.reagents import (
     detection,
     log_rest,
 )
-from biascal.models.contamination.sizes import Sizes, fit_sizes, own_taxa
+from biascal.models.contamination.sizes import Sizes, Weighted, fit_beside, fit_sizes, own_taxa
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array
 
@@ -33,7 +33,7 @@ class Classes(NamedTuple):
     Attributes
     ----------
     chance, log_bayes_factor
-        By taxon: the chance of being nothing but a reagent, and the samples' evidence for that.
+        By taxon: the expected part of it that is reagent, and the samples' evidence for all.
     """
 
     reagents: Reagents
@@ -61,62 +61,72 @@ def settle(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> Cla
 
 
 def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> Classes:
-    """One round: the levels, each taxon's two laws and the odds between them, then the dilution.
+    """One round: the levels, each taxon's laws and the odds between them, then the dilution.
 
     `weight` is each cell's worth as evidence.
     """
     column, logs, counting = plate.column, np.log(plate.shares), 1 / plate.reads.data
+    cells = Weighted(column, weight, plate.n_taxa)
     level, by_others = classes.reagents.levels(plate)
     size = logs - by_others.mean
-    reagent = fit_sizes(plate, size, counting + by_others.variance, weight, priors.SCATTER)
+    reagent = fit_sizes(cells, size, counting + by_others.variance, reagent=True)
     larger = size > reagent.mean[column]
     explained = np.maximum(reagent.regular, ~larger)
-    of_specimen = logs - log_rest(plate, classes.chance[column] * explained)
-    own = fit_sizes(plate, of_specimen, counting, weight, priors.OWN_SCATTER)
+    rest = log_rest(plate, classes.chance[column] * explained)
+    own = fit_sizes(cells, logs - rest, counting)
+    specimens = own_taxa(own, cells.seen, 1 - classes.chance, len(plate))
+
+    # A contaminant may have a source of its own and ignore the level, but not dwarf it.
+    scatter = priors.SCATTER**2 + by_others.variance
+    apart = own.log_likelihood + np.log(priors.OWN_SOURCE * pool.found + 1e-300)
+    apart += cells.tempering * cells.total(size > 2 * np.sqrt(scatter)) * np.log(priors.EXCEPTION)
+    as_reagent = np.logaddexp(reagent.log_likelihood, apart)
+
+    in_blanks = pool.in_blanks(reagent.mean)
+    held = in_blanks.held[column]
+    prevalence = in_blanks.times / (in_blanks.chances + 1e-9)
+    by_blanks = Law(prevalence[column], in_blanks.log_size[column] + by_others.mean - rest, scatter)
+    beside = fit_beside(
+        cells[held], (logs - rest)[held], counting[held], by_blanks.of(held), own.mean
+    )
 
     # A library is a chance to see a reagent if it would be detected there, and no leak hides it.
-    seen = plate.sum_columns(weight)
     hidden = plate.sum_columns((1 - weight) * np.maximum(reagent.regular, larger))
     detected = detection(_LOG_SIZES[:, None] + level.mean + np.log(plate.depth)).sum(axis=1)
     chances, at_blanks_size = (
-        np.maximum(np.interp(each, _LOG_SIZES, detected) - hidden, seen)
-        for each in (reagent.mean, pool.seen.log_size)
+        np.maximum(np.interp(each, _LOG_SIZES, detected) - hidden, cells.seen)
+        for each in (reagent.mean, in_blanks.log_size)
     )
-    in_samples = Sightings(seen, chances, reagent.mean, reagent.error)
-    in_blanks = pool.in_blanks(reagent.mean)
-    specimens = own_taxa(own, seen, 1 - classes.chance, len(plate))
-    as_own = specimens.log_intensity + own.log_likelihood
-    # A contaminant of the controls may have a source of its own, and so ignore the level.
-    apart = np.log(priors.OWN_SOURCE * pool.found + 1e-300) + own.log_likelihood
-    as_reagent = np.logaddexp(reagent.log_likelihood, apart)
-    also_own = as_own + np.log(priors.ALSO_OWN / specimens.number)
-    alone, both, _ = softmax(
+    in_samples = Sightings(cells.seen, chances, reagent.mean, reagent.error)
+    shared = pool.log_shared(in_blanks, cells.seen, at_blanks_size) - np.log(specimens.number)
+    alone, both, _ = (cells.seen > 0) * softmax(
         [
             pool.log_intensity(in_samples, in_blanks) + as_reagent,
-            pool.log_shared(in_blanks, seen, at_blanks_size) + also_own,
-            pool.log_stray(in_blanks) + as_own,
+            shared + np.log(priors.ALSO_OWN) + specimens.log_intensity + beside.log_likelihood,
+            pool.log_stray(in_blanks) + specimens.log_intensity + own.log_likelihood,
         ],
         axis=0,
     )
-    alone = np.where(seen > 0, alone, pool.found * ~pool.sources.members)
+    alone += (cells.seen == 0) * pool.found * ~pool.sources.members
+    # A taxon that is both counts as a reagent to the extent that its own part is the smaller.
+    log_own_part = beside.mean - own.mean
+    chance = alone + both * np.maximum(-np.expm1(log_own_part), 0)
 
-    share = plate.sum_rows(plate.shares * alone[column] * explained)
+    share = plate.sum_rows(plate.shares * chance[column] * explained)
     share = np.maximum(share, np.exp(level.mean - priors.SCATTER))
     # Levels and sizes are known only as a product: make the level the reagents' share.
     mean = reagent.mean - np.average(np.log(share) - level.mean, weights=share)
-    times = plate.sum_columns(weight * reagent.regular) + in_blanks.times
-    if_alone = alone * times / (chances + in_blanks.chances + 1)
-    if_both = both * (seen > 0) * in_blanks.times / (in_blanks.chances + 1)
-    law = _reagent_law(reagent._replace(mean=mean), pool.seen, if_alone, if_both)
-    reagents = Reagents(
-        classes.reagents.taxa,
-        choose_markers(alone * (pool.found > 0.5), law),
-        law,
-        specimens.law._replace(prevalence=(1 - alone) * specimens.law.prevalence),
-        pool.novel,
-        fit_dilution(share, plate.biomass),
+    if_alone = (cells.total(reagent.regular) + in_blanks.times) / (chances + in_blanks.chances + 1)
+    if_both = in_blanks.times / (in_blanks.chances + 1)
+    law = _reagent_law(reagent._replace(mean=mean), pool.seen, alone * if_alone, both * if_both)
+    own_law = specimens.law._replace(
+        prevalence=(1 - alone) * specimens.law.prevalence,
+        log_mean=specimens.law.log_mean + both / (1 - alone + 1e-9) * log_own_part,
     )
-    return Classes(reagents, alone, as_reagent - own.log_likelihood)
+    marker = choose_markers(chance * (pool.found > 0.5), law)
+    dilution = fit_dilution(share, plate.biomass)
+    reagents = Reagents(classes.reagents.taxa, marker, law, own_law, pool.novel, dilution)
+    return Classes(reagents, chance, as_reagent - own.log_likelihood)
 
 
 def _reagent_law(samples: Sizes, controls: Sightings, if_alone: Array, if_both: Array) -> Law:

@@ -62,7 +62,8 @@ def dilution_evidence(share: Array, biomass: Array) -> float:
     if len(odds) < priors.PRIOR_WEIGHT:
         return 0.0
     constant, inverse = (each.var() + priors.LEAST_VARIANCE for each in (odds, odds + logs))
-    return float((len(odds) - 1) / 2 * max(np.log(constant / inverse), 0))
+    n = min(len(odds), priors.MOST_INDEPENDENT)
+    return float((n - 1) / 2 * max(np.log(constant / inverse), 0))
 
 
 def _log_odds(share: Array) -> Array:

@@ -47,13 +47,16 @@ def learn_batches(
         own = [
             each[np.isin(each.batch, (batch, NEW_BATCH))] for each in (blanks, whole.mocks, samples)
         ]
-        if len(own[2]) < len(samples):
-            sources = Sources(
-                own[0], True, own[1], own[2], whole.members, np.maximum(known, whole.known)
-            )
-            if (found := learn_reagents(sources)) and (found.reagents.confirmed or not pooled):
-                of_batch[batch] = len(learned)
-                learned.append(found)
+        if len(own[2]) == len(samples):
+            continue
+        sources = whole._replace(controls=own[0], mocks=own[1], samples=own[2])
+        found = learn_reagents(sources._replace(known=np.maximum(known, whole.known)))
+        if pooled and not (found and found.reagents.confirmed):
+            # The plate's reagents are not subtracted from a batch whose blanks all but lack them.
+            found = _doubted(pooled) if own[0].mean_shares @ known < priors.LEAKED[0] else None
+        if found:
+            of_batch[batch] = len(learned)
+            learned.append(found)
     return learned, of_batch
 
 
@@ -119,9 +122,11 @@ def _from_poorest(whole: Sources) -> Learned | None:
     order = np.argsort(np.maximum(samples.biomass, 0), kind="stable")
     n = min(int(np.isfinite(samples.biomass).sum() * priors.LEAKED[0]), priors.PRIOR_WEIGHT)
     guess = learn_reagents(whole._replace(controls=samples[order[:n]], samples=samples[order[n:]]))
-    if guess and guess.reagents.confirmed:
-        return guess._replace(reagents=replace(guess.reagents, confirmed=False))
-    return None
+    return _doubted(guess) if guess and guess.reagents.confirmed else None
+
+
+def _doubted(learned: Learned) -> Learned:
+    return learned._replace(reagents=replace(learned.reagents, confirmed=False))
 
 
 def _weights(plate: Libraries, sources: Sources) -> Array:

@@ -8,7 +8,7 @@ So a contaminant can miss every blank, but only if it is small, or the blanks ho
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import betainc, betaln, gammaln, logsumexp, ndtr
+from scipy.special import betainc, betaln, logsumexp, ndtr
 
 from biascal.models.contamination import priors
 from biascal.models.contamination.reagents import Law
@@ -17,7 +17,6 @@ from biascal.simplex import Array
 
 _MOLECULES = np.geomspace(0.003, 3000, 16)[:, None]
 _PREVALENCE = np.minimum(-np.expm1(-_MOLECULES), 0.999)
-_NEGLIGIBLE = 1e-3  # of a sighting
 
 
 class Sources(NamedTuple):
@@ -48,6 +47,11 @@ class Sightings(NamedTuple):
     chances: Array
     log_size: Array
     variance: Array
+
+    @property
+    def held(self) -> Array:
+        """Whether it was seen at all, beyond rounding."""
+        return self.times > 1e-3
 
     def of(self, taxa: Array) -> Self:
         return type(self)(*(part[taxa] for part in self))
@@ -92,7 +96,7 @@ class Pool(NamedTuple):
 
         As a reagent, it turned up in at most so many `times` of the samples' `chances`.
         """
-        logs, held = np.full(len(times), -np.inf), in_blanks.times > _NEGLIGIBLE
+        logs, held = np.full(len(times), -np.inf), in_blanks.held
         in_blanks, times, chances = in_blanks.of(held), times[held], chances[held] + 1
         n = 1 / (1 / priors.MOST_INDEPENDENT + 1 / chances)
         at_most = betainc(n * _PREVALENCE, n * (1 - _PREVALENCE), (times + 1) / chances)
@@ -148,7 +152,12 @@ def learn_pool(sources: Sources, excess: Array) -> Pool:
 def _log_beta_binomial(times: Array, chances: Array) -> Array:
     """Molecules by taxa. Prevalence varies about the Poisson's, as libraries are not all alike."""
     present, absent = (priors.MOST_INDEPENDENT * each for each in (_PREVALENCE, 1 - _PREVALENCE))
-    ways = gammaln(chances + 1) - gammaln(times + 1) - gammaln(chances - times + 1)
-    return np.asarray(
-        ways + betaln(times + present, chances - times + absent) - betaln(present, absent)
-    )
+
+    def log_multisets(counts: Array, shape: Array | float) -> Array:
+        distinct, place = np.unique(counts, return_inverse=True)
+        return np.asarray(-betaln(distinct + 1, shape) - np.log(distinct + shape))[..., place]
+
+    # Most taxa have much the same counts, so each value is worked out once.
+    hits, misses = (np.expm1(np.log1p(each).round(2)) for each in (times, chances - times))
+    either = log_multisets(hits + misses, priors.MOST_INDEPENDENT)
+    return np.asarray(log_multisets(hits, present) + log_multisets(misses, absent) - either)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit, log_expit, ndtr, ndtri, softmax
+from scipy.special import expit, exprel, inv_boxcox, log_expit, ndtr, ndtri, softmax
 
 from biascal.models.contamination import priors
 from biascal.models.contamination.dilution import Dilution
@@ -29,6 +29,25 @@ _LEVEL_DF = 4  # of Student's law for the level about its prior mean
 def normal_density(deviation: Array, variance: Array | float) -> Array:
     """The density of a normal variable with mean zero."""
     return np.asarray(np.exp(-(deviation**2) / (2 * variance)) / np.sqrt(2 * np.pi * variance))
+
+
+def stretched(deviation: Array, power: Array | float) -> Array:
+    """A log deviation on the scale where it is normal: Box and Cox's above zero, and itself below.
+
+    A sum of molecules has the upper tail of a gamma variable, whose cube root is nearly normal.
+    """
+    return np.asarray(deviation * exprel(power * np.maximum(deviation, 0)))
+
+
+def tail_power(variance: Array, noise: Array) -> Array:
+    """That of `stretched`, for a reagent of this `variance` read with log-normal `noise`."""
+    return np.asarray(priors.TAIL_POWER * variance / (variance + noise))
+
+
+def size_density(deviation: Array, variance: Array, power: Array | float) -> Array:
+    """Of a log deviation that is normal once `stretched`."""
+    slope = np.exp(power * np.maximum(deviation, 0))
+    return np.asarray(slope * normal_density(stretched(deviation, power), variance))
 
 
 def detection(log_reads: Array) -> Array:
@@ -58,28 +77,33 @@ class Law(NamedTuple):
 
 
 class Level(NamedTuple):
-    """The posterior mean and variance of the log level."""
+    """The posterior mean and variance of the log level; and the variance of its upper half."""
 
     mean: Array
     variance: Array
+    upper_variance: Array
 
 
 class Split(NamedTuple):
     """The posterior of some cells' reagent reads.
 
     They are all of a cell with the chance `whole`. Otherwise they follow `part`, a law for their
-    share of the cell, cut off at one.
+    share of the cell with the `power` of `stretched`, cut off at one.
     """
 
     whole: Array
     part: Law
+    power: Array | float = 0.0
 
     def exceeded(self, chance: Array | float) -> Array:
         """The share of each cell that its reagent reads exceed with this chance."""
         prevalence, mean, sd = *self.part[:2], np.sqrt(self.part.log_variance)
-        fits, left = ndtr(-mean / sd), (chance - self.whole) / np.maximum(1 - self.whole, 1e-12)
+        fits = ndtr(stretched(-mean, self.power) / sd)
+        left = (chance - self.whole) / np.maximum(1 - self.whole, 1e-12)
         below = fits - left * (1 - prevalence * (1 - fits)) / np.maximum(prevalence, 1e-12)
-        share = np.exp(np.minimum(mean + sd * ndtri(np.clip(below, 0, 1)), 0))
+        normal = sd * ndtri(np.clip(below, 0, 1))
+        size = np.exp(mean + np.minimum(normal, 0)) * inv_boxcox(np.maximum(normal, 0), self.power)
+        share = np.minimum(size, 1)
         return np.where(left > 0, share, 1)
 
 
@@ -152,14 +176,15 @@ class Reagents:
 
         level = _moments(log_posterior)
         by_others = Level(*(part[libraries.row] for part in level))
-        by_others.mean[cells], by_others.variance[cells] = _moments(log_posterior[row] - of_cell)
+        for part, values in zip(by_others, _moments(log_posterior[row] - of_cell), strict=True):
+            part[cells] = values
         return level, by_others
 
     def split(self, libraries: Libraries) -> tuple[Array, Split, Split]:
         """The cells of contaminants and their posterior; then every cell's, for a novel one."""
         row, reads = libraries.row, libraries.reads.data
         level = self.levels(libraries)[1]
-        size, noise = np.log(libraries.shares) - level.mean, level.variance + 1 / reads
+        size, noise = np.log(libraries.shares) - level.mean, level.upper_variance + 1 / reads
         each = np.minimum(self.novel.prevalence / np.diff(libraries.reads.indptr)[row], 1)
         novel = Law(each, self.novel.log_mean - size, self.novel.log_variance + noise)
 
@@ -168,13 +193,17 @@ class Reagents:
         size, noise = size[cells], noise[cells]
         part = Law(law.prevalence, law.log_mean - size, law.log_variance + noise)
         exception = priors.EXCEPTION / priors.LOG_RANGE * (law.prevalence + own.prevalence)
-        fits = 1 - law.prevalence * ndtr(part.log_mean / np.sqrt(part.log_variance))
-        as_reagent, whole = law.density(size, noise), np.zeros(len(reads))
+        power, whole = tail_power(law.log_variance, noise), np.zeros(len(reads))
+        beyond = ndtr(-stretched(-part.log_mean, power) / np.sqrt(part.log_variance))
+        fits = 1 - law.prevalence * beyond
+        as_reagent = law.prevalence * size_density(-part.log_mean, part.log_variance, power)
         for _ in range(_PASSES):
             of_specimen = (np.log(libraries.shares) - log_rest(libraries, whole))[cells]
             as_own = (own.density(of_specimen, 1 / reads[cells]) + exception) * fits
-            whole[cells] = as_reagent / (as_reagent + as_own + 1e-300)
-        return cells, Split(whole[cells], part), Split(np.zeros(len(reads)), novel)
+            notable = own.log_mean - of_specimen - np.log(priors.LEAKED[0])
+            alone = as_reagent * (1 - own.prevalence * ndtr(notable / np.sqrt(own.log_variance)))
+            whole[cells] = alone / (alone + as_own + 1e-300)
+        return cells, Split(whole[cells], part, power), Split(np.zeros(len(reads)), novel)
 
     def among(self, kept: Array) -> Self:
         """The same with only some of `taxa`."""
@@ -203,4 +232,6 @@ def reagent_chances(sets: Iterable[Reagents], n_taxa: int) -> Array:
 def _moments(log_posterior: Array) -> Level:
     chance = softmax(log_posterior, axis=1)
     mean = chance @ _LOG_LEVELS
-    return Level(mean, chance @ _LOG_LEVELS**2 - mean**2 + _GRID_VARIANCE)
+    above = np.einsum("ij,ij->i", chance, np.maximum(_LOG_LEVELS - mean[:, None], 0) ** 2)
+    variance = chance @ _LOG_LEVELS**2 - mean**2
+    return Level(mean, variance + _GRID_VARIANCE, 2 * above + _GRID_VARIANCE)

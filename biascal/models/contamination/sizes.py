@@ -1,15 +1,41 @@
 """Each taxon's law of log sizes across the libraries, and how well that law fits."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biascal.models.contamination import priors
-from biascal.models.contamination.reagents import Law, normal_density
-from biascal.models.libraries import Libraries
+from biascal.models.contamination.reagents import Law, normal_density, size_density, tail_power
 from biascal.simplex import Array
 
 _EM_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Some cells: each one's taxon, and its worth as evidence."""
+
+    column: Array
+    weight: Array
+    n_taxa: int
+
+    def __getitem__(self, cells: Array) -> Self:
+        return type(self)(self.column[cells], self.weight[cells], self.n_taxa)
+
+    def total(self, values: Array | float) -> Array:
+        """By taxon: the weighted sum of values by cell."""
+        return np.bincount(self.column, self.weight * values, self.n_taxa)
+
+    @cached_property
+    def seen(self) -> Array:
+        return self.total(1)
+
+    @cached_property
+    def tempering(self) -> Array:
+        """By taxon: the power of its likelihood, as specimens of a kind are not independent."""
+        return np.minimum(priors.MOST_INDEPENDENT / np.maximum(self.seen, 1), 1)
 
 
 class Sizes(NamedTuple):
@@ -42,33 +68,55 @@ class OwnTaxa(NamedTuple):
     number: float
 
 
-def fit_sizes(plate: Libraries, logs: Array, noise: Array, weight: Array, scatter: float) -> Sizes:
-    """Each taxon's normal law for its cells' `logs`, with exceptions, by a few steps of EM.
+def fit_sizes(
+    cells: Weighted, logs: Array, noise: Array, reagent: bool = False, slope: Array | float = 1
+) -> Sizes:
+    """Each taxon's law for its cells' `logs`, with exceptions, by a few steps of EM.
 
-    The likelihood is integrated over the law's mean and variance, by Laplace's approximation. It
-    is tempered, because specimens come in kinds and so are not independent.
+    The likelihood is integrated over the law's mean and variance, by Laplace's approximation. It is
+    a density in `logs` times their `slope`.
     """
-    usual, df, rare = scatter**2, priors.PRIOR_WEIGHT, priors.EXCEPTION
-    column, total = plate.column, plate.sum_columns
-    seen = total(weight)
-    variance, regular = np.full(plate.n_taxa, usual), np.ones(len(logs))
-    for _ in range(_EM_STEPS):
+    usual = (priors.SCATTER if reagent else priors.OWN_SCATTER) ** 2
+    column, total, df, rare = cells.column, cells.total, priors.PRIOR_WEIGHT, priors.EXCEPTION
+    variance, regular = np.full(cells.n_taxa, usual), np.ones(len(logs))
+    for step in range(_EM_STEPS):
         signal = variance[column] / (variance[column] + noise)
-        worth = weight * regular * signal
+        worth = regular * signal
         n = total(worth) + 1e-6
         mean, error = total(worth * logs) / n, variance / n
         residual, worth = logs - mean[column], worth * signal
         squares = np.maximum(total(worth * (residual**2 - noise)), 0)
-        variance = (squares + df * usual) / (np.maximum(total(worth) - 1, 0) + df)
-        by_law = (1 - rare) * normal_density(residual, variance[column] + noise)
+        if step or not reagent:  # a reagent's exceptions are found first, or they would hide
+            variance = (squares + df * usual) / (np.maximum(total(worth) - 1, 0) + df)
+        spread = variance[column] + noise
+        if reagent:
+            by_law = size_density(residual, spread, tail_power(variance[column], noise))
+        else:
+            by_law = normal_density(residual, spread)
+        by_law *= (1 - rare) / slope
         density = by_law + rare / priors.LOG_RANGE
         regular = by_law / density
-    tempering = np.minimum(priors.MOST_INDEPENDENT / np.maximum(seen, 1), 1)
     ratio = usual / variance
     penalty = df * (ratio - 1 - np.log(ratio))
-    penalty -= np.minimum(seen, 1) * np.log(2 * np.pi * error / tempering)
-    log_likelihood = tempering * total(weight * np.log(density)) - penalty / 2
+    penalty -= np.minimum(cells.seen, 1) * np.log(2 * np.pi * error / cells.tempering)
+    log_likelihood = cells.tempering * total(np.log(density)) - penalty / 2
     return Sizes(log_likelihood, mean, error, variance, regular)
+
+
+def fit_beside(cells: Weighted, logs: Array, noise: Array, reagent: Law, mean: Array) -> Sizes:
+    """`fit_sizes` for the own part of cells that also hold a `reagent`, whose law is by cell.
+
+    The log of their sum is made linear in the log of the own part, starting from its `mean`.
+    """
+    expected = reagent.prevalence * np.exp(reagent.log_mean)
+    for _ in range(_EM_STEPS):
+        own = np.exp(mean)[cells.column]
+        part = np.maximum(own / (own + expected), priors.LEAKED[0])
+        linear = np.log(own) + (logs - np.log(own + expected)) / part
+        blur = noise + (1 - part) ** 2 * (reagent.log_variance - np.log(reagent.prevalence))
+        sizes = fit_sizes(cells, linear, blur / part**2, slope=part)
+        mean = np.maximum(sizes.mean, mean - 1)
+    return sizes._replace(mean=mean)
 
 
 def own_taxa(sizes: Sizes, seen: Array, chance: Array, n_libraries: int) -> OwnTaxa:
