@@ -1,7 +1,6 @@
 """Calibrate a plate: read it, check its controls, fit, correct its samples, and judge."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
@@ -79,8 +78,8 @@ def calibrate_plate(plate: Plate, options: CalibrateOptions, counts: Source) -> 
             tested = None
             notices += (f"There is no held-out validation. {error}",) * bool(len(fit.panel))
         shares = predict_shares(plate, fit, options["all_rows"])
-    samples, changes = sample_table(plate, fit, shares), change_table(plate, fit, shares)
-    contaminants = contaminant_table(plate, replace(fit.model, evidence=fitted.evidence))
+    samples, changes = sample_table(plate, fit, shares), change_table(plate, shares)
+    contaminants = contaminant_table(plate, fit.model.background, fitted.evidence, changes)
     contaminants = contaminants[:0] if plate.method.from_manuscript else contaminants
     return Calibrated(
         verdict=judge_plate(plate, fitted, tested, samples, changes, contaminants),

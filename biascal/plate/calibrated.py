@@ -123,7 +123,7 @@ class Calibrated(Result):
         plate, samples = self.plate, self.plate.controls.samples
         if plate.experiment.kind == "relative":
             return None
-        own = samples.table(self.fit.own_reads(samples))
+        own = samples.table(self.shares.own_reads)
         return feature_counts(plate.experiment, plate.sample_ids, own, own.sum(axis=1))
 
     @cached_property

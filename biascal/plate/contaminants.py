@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from biascal.models.contamination import Background
+from biascal.models.contamination.fit import Evidence
 from biascal.models.contamination.reagents import reagent_chances
 from biascal.models.libraries import Libraries
-from biascal.models.lognormal.fit import LognormalFit
 from biascal.plate.reading import Plate
 from biascal.simplex import Array, closure
 
@@ -14,15 +14,20 @@ _FEWEST_STRAYS = 5  # in all controls together, for a taxon to be listed as cros
 _WORTH_NAMING = 0.1  # the chance or prevalence from which a possible reagent is listed
 
 
-def contaminant_table(plate: Plate, model: LognormalFit) -> pd.DataFrame:
-    """Each taxon found where it should not be, its likely source, and the evidence."""
-    background, controls, samples = model.background, plate.controls, plate.controls.samples
+def contaminant_table(
+    plate: Plate, background: Background, evidence: Evidence | None, changes: pd.DataFrame
+) -> pd.DataFrame:
+    """Each taxon found where it should not be, its likely source, and the evidence.
+
+    `changes` is the plate's `change_table`.
+    """
+    controls, samples = plate.controls, plate.controls.samples
     table = pd.DataFrame({"taxon": plate.taxa, "source": "", "reagent_profile": 0.0})
-    if model.evidence:
+    if evidence:
         absent = controls.nominal[controls.mocks.row, controls.mocks.column] == 0
         mocks, blanks = controls.mocks, controls.blanks
         for name, libraries, unwanted, reagent in (
-            ("blanks", blanks, blanks.reads.data, model.evidence.blank_reagent),
+            ("blanks", blanks, blanks.reads.data, evidence.blank_reagent),
             ("mocks", mocks, mocks.reads.data * absent, background.reagent_reads(mocks)),
         ):
             unwanted = unwanted * (name == "blanks" or not plate.settings.spike_in)
@@ -37,10 +42,9 @@ def contaminant_table(plate: Plate, model: LognormalFit) -> pd.DataFrame:
     _name_reagents(table, background)
     table.loc[background.with_mock > 0, "source"] = "comes with the mock"
     if len(samples):
-        kept = samples.sum_columns(background.own_reads(samples) / samples.depth[samples.row])
-        seen = np.where(samples.mean_shares > 0, samples.mean_shares * len(samples), np.nan)
-        table["mean_share_in_samples"] = samples.mean_shares
-        table["part_subtracted"] = np.clip(1 - kept / seen, 0, 1).round(12)
+        means = changes.set_index("taxon").loc[plate.taxa].reset_index()
+        table["mean_share_in_samples"] = means["observed"]
+        table["part_subtracted"] = (means["subtracted"] / means["observed"]).clip(0, 1).round(12)
     table = table[table["source"] != ""]
     return table.sort_values("reagent_profile", ascending=False, kind="stable", ignore_index=True)
 

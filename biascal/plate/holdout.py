@@ -16,6 +16,8 @@ from biascal.plate.folds import ALWAYS_TRAINS
 from biascal.simplex import Array, closure
 
 Fit = TypeVar("Fit")
+# Samples only show a fold what contaminants look like, so some of a large plate will do.
+_ENOUGH_SAMPLES, _ENOUGH_CELLS = 100, 30_000
 
 
 def fit_folds(
@@ -25,6 +27,10 @@ def fit_folds(
     rng: np.random.Generator,
 ) -> list[Fit]:
     """Call `fit` once for each fold, with that fold's mocks unlabelled, among the samples."""
+    samples = controls.samples
+    if (step := min(len(samples) // _ENOUGH_SAMPLES, samples.reads.nnz // _ENOUGH_CELLS)) > 1:
+        by_depth = np.argsort(samples.depth, kind="stable")
+        controls = replace(controls, samples=samples[by_depth[::step]])
     return run_tasks(partial(_without, fit, controls), _masks(folds), rng, "folds")
 
 

@@ -25,6 +25,8 @@ class Shares:
     ----------
     panel
         The columns of the measured taxa.
+    own_reads, reagent_share
+        By stored cell of `observed`, the reads that were not subtracted; and by sample.
     abridged
         The long table leaves out the unmeasured taxa that a sample has no reads of.
     too_wide
@@ -39,6 +41,8 @@ class Shares:
     observed: csr_array
     estimate: csr_array
     bands: Bands
+    own_reads: Array
+    reagent_share: Array
     abridged: bool
     too_wide: bool
     too_many_features: bool
@@ -108,14 +112,20 @@ def predict_shares(plate: Plate, fit: Calibration, all_rows: bool) -> Shares:
     samples = plate.controls.samples
     shape, level = samples.reads.shape, plate.settings.level
     pieces = runs(shape[0], samples.reads.nnz / max(shape[0], 1) + len(fit.panel))
-    bands = Bands.joined([fit.predict(samples[rows], level) for rows in pieces])
+    found = [
+        (fit.predict(some, level), fit.own_reads(some), fit.reagent_share(some))
+        for some in (samples[rows] for rows in pieces)
+    ]
+    parts, own, reagent = zip(*found, strict=True)
+    bands, unwanted = Bands.joined(parts), (np.concatenate(own), np.concatenate(reagent))
     estimate = csr_array((bands.whole.estimate, (bands.row, bands.column)), shape)
     estimate.eliminate_zeros()
     observed = samples.table(samples.reads.data / samples.depth[samples.row])
     cells = 0 if all_rows else shape[0] * shape[1]
     by_feature = 0 if all_rows else shape[0] * len(plate.experiment.features.ids)
     limits = cells > MOST_ROWS, cells > MOST_WIDE_CELLS, by_feature > MOST_WIDE_CELLS
-    return Shares(plate.sample_ids, plate.taxa, fit.panel, observed, estimate, bands, *limits)
+    labels = plate.sample_ids, plate.taxa, fit.panel
+    return Shares(*labels, observed, estimate, bands, *unwanted, *limits)
 
 
 def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame:
@@ -129,8 +139,8 @@ def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame
             "biomass": np.where(samples.biomass > 0, samples.biomass, np.nan),
             "measured_share": shares.estimate[:, fit.panel].sum(axis=1),
             "observed_measured_share": shares.observed[:, fit.panel].sum(axis=1),
-            "reagent_share": fit.reagent_share(samples),
-            "subtracted_share": samples.sum_rows(samples.reads.data - fit.own_reads(samples))
+            "reagent_share": shares.reagent_share,
+            "subtracted_share": samples.sum_rows(samples.reads.data - shares.own_reads)
             / samples.depth,
             "leaked_mock_share": fit.model.background.leaked_mock(samples),
             "l1_change": abs(shares.estimate - shares.observed).sum(axis=1),
@@ -139,14 +149,14 @@ def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame
     )
 
 
-def change_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame:
+def change_table(plate: Plate, shares: Shares) -> pd.DataFrame:
     """Each taxon's mean share before and after, with the taxa that moved most first.
 
     `mean_change` is the mean size of its change in a sample, and `subtracted` the mean share of a
     sample's reads that was taken from it.
     """
     samples = plate.controls.samples
-    taken = (samples.reads.data - fit.own_reads(samples)) / samples.depth[samples.row]
+    taken = (samples.reads.data - shares.own_reads) / samples.depth[samples.row]
     sums = {
         "observed": shares.observed.sum(axis=0),
         "estimate": shares.estimate.sum(axis=0),

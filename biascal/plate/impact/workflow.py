@@ -155,7 +155,7 @@ def _correction(
     batches, place = np.unique(samples.batch[rows], return_inverse=True)
     draws = efficiency_draws(model, batches, draws_for(samples.reads[rows]), plate.rng(), columns)
     logs = np.concatenate([np.log(model.efficiency(batches))[None, :, columns], draws])
-    own = model.own_reads(samples)
+    own = result.shares.own_reads
     by_cell = own / samples.reads.data, model.amounts(samples) * reciprocal(own)
     own_part, factor = (_part(samples.table(each), rows, columns).data for each in by_cell)
     notices = [each for each in result.notices if each not in set(result.shares.notices)]
