@@ -76,9 +76,9 @@ def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> C
     own = fit_sizes(cells, logs - rest, counting)
     specimens = own_taxa(own, cells.seen, 1 - classes.chance, len(plate))
 
-    # A contaminant may have a source of its own and ignore the level, but not dwarf it.
+    # A large part of the controls may have a source of its own, which ignores the level.
     scatter = priors.SCATTER**2 + by_others.variance
-    apart = own.log_likelihood + np.log(priors.OWN_SOURCE * pool.found + 1e-300)
+    apart = own.log_likelihood + np.log(pool.found * pool.sources.controls.mean_shares + 1e-300)
     apart += cells.tempering * cells.total(size > 2 * np.sqrt(scatter)) * np.log(priors.EXCEPTION)
     as_reagent = np.logaddexp(reagent.log_likelihood, apart)
 

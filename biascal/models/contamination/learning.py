@@ -111,7 +111,10 @@ def _against_spills(sources: Sources, plate: Libraries, classes: Classes) -> tup
     spills = trace_spills(controls, sources.samples, suspected, chosen)
     surprise = -np.log(spills.p_value + 1e-12)
     share = plate.sum_rows(plate.shares * suspected[plate.column])
-    evidence = (surprise - priors.EVIDENCE / 2).sum() + dilution_evidence(share, plate.biomass)
+    # Biomass vouches for the suspects only so far as they are what the controls hold.
+    held = controls.mean_shares @ (suspected * (1 - chosen))
+    evidence = (surprise - priors.EVIDENCE / 2).sum()
+    evidence += held * dilution_evidence(share, plate.biomass)
     above = controls.reads.data > np.exp(priors.SCATTER) * spills.leaked
     return evidence, np.maximum(spills.excess, above & suspected[controls.column])
 

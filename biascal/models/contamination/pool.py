@@ -131,7 +131,7 @@ def learn_pool(sources: Sources, excess: Array) -> Pool:
     reads, row = controls.reads.data, controls.row
     total = controls.sum_rows(excess * reads)
     worth = np.minimum(total / (priors.FEWEST_READS + priors.LEAKED[0] * controls.depth), 1)
-    weight = excess * worth[row]
+    weight = excess * worth[row] * -np.expm1(-((reads / priors.DETECTED_READS) ** 2))
     times = controls.sum_columns(weight)
     found = -np.expm1(controls.sum_columns(np.log1p(-weight * (1 - 1e-9))))
     logs = np.minimum(np.log(reads / np.maximum(total, 1)[row]), 0)

@@ -15,7 +15,7 @@ MOST_INDEPENDENT = 16  # libraries that a plate is worth, as its specimens come 
 LEAST_VARIANCE = 0.1  # of any spread of log levels
 EXCEPTION, LOG_RANGE = 0.05, 8.0  # a cell off its taxon's law: its chance, and where it may lie
 ABSENCE_WEIGHT = 0.4  # of a missing contaminant, as a library of few molecules lacks many at once
-ALSO_OWN, OWN_SOURCE = 0.25, 0.25  # the odds that a reagent is in specimens, or ignores the level
+ALSO_OWN = 0.25  # the odds that a contaminant is in the specimens too
 STRAY = 0.01  # the chance that a blank holds a specimen's taxon beyond any spill
 
 # Spills into controls
