@@ -31,6 +31,7 @@ output = None  # a folder for figures and tables; None writes nothing
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,7 @@ from biascal.models.conformal import ConformalFit, conformity_scores
 from biascal.models.libraries import libraries
 from biascal.models.lognormal import priors
 from biascal.models.lognormal.bands import share_bounds
-from biascal.models.lognormal.method import fit_default
+from biascal.models.lognormal.method import fit_default, fit_efficiencies
 from biascal.models.lognormal.posterior import fit_posterior
 from biascal.models.methods import METHODS
 from biascal.options import check_level, check_sizes
@@ -338,9 +339,15 @@ plain = np.quantile(shares, [0.025, 0.5, 0.975], axis=0, weights=likelihood, met
 
 # %%
 even = Controls.of_mocks(mock, np.full(mock.shape, 1 / n_taxa), np.zeros(n_mocks, int))
-ours = fit_default(even, Settings()).predict(libraries([sample]), 0.95).taxon
-ours = np.array([ours.lower, ours.estimate, ours.upper])
-np.testing.assert_allclose(ours, plain, atol=0.05)
+fit = fit_default(even, Settings())
+no_mixture = p.PRIORS._replace(mixture=p.PRIORS.mixture._replace(median=0.01))
+ours, without = (
+    np.array(
+        attrgetter("lower", "estimate", "upper")(each.predict(libraries([sample]), 0.95).taxon)
+    )
+    for each in (fit, fit_efficiencies(even, fit.background, 0, no_mixture))
+)
+assert abs(ours - plain).max() < 0.05 < abs(without - plain).max()
 names = ["Lower", "Estimate", "Upper"]
 both = {
     f"{name}, {by}": each[at]
@@ -355,9 +362,10 @@ chapter.table(
 )
 
 # %% [markdown]
-# The two agree to within five points of share. The plain version leans a little towards the
-# uncorrected reads, for two reasons: it shrinks every efficiency, and it keeps the small chance
-# that the whole bias is noise, which normal stand-ins cannot represent.
+# The two agree to within five points of share, and no longer do if the package is denied its
+# mixture effect. The plain version leans a little towards the uncorrected reads, for two reasons:
+# it shrinks every efficiency, and it keeps the small chance that the whole bias is noise, which
+# normal stand-ins cannot represent.
 #
 # For a wider check we draw whole studies from the model, priors included, and fit each. If every
 # shortcut were exact, every interval would hold at exactly its level (Table 6.3).

@@ -289,7 +289,8 @@ chapter.say(
 
 # %% [markdown]
 # **Limits.** Only the priors' medians were set without the study in hand. The form of the model,
-# the priors' spreads and the thresholds were chosen with these studies in view, so the figures are
+# the priors' spreads, the thresholds and the way that a band shares out its chance of a miss were
+# chosen with these studies in view, and so were the priors of chapter 9. The figures are therefore
 # still somewhat flattering. Several studies have only a few libraries, and their rates are rough.
 # Four repeat a single recipe, so they test repeatability, and an error in that recipe goes unseen.
 # All the targets are mocks: nothing here shows that natural samples behave like them.

@@ -84,9 +84,9 @@ chapter.say(
 # Relatives tend to share both effects and quirks, so each has a term for the taxon itself (rank
 # $r=0$) and one for its genus, family and phylum. With $g_r(j)$ for the taxon's group at rank $r$,
 #
-# $$d_{sj}=a_s+\underbrace{\sum_r b_{r,g_r(j)}}_{\text{effect }\beta_j}
-# +\underbrace{\sum_r q_{r,s,g_r(j)}}_{\text{quirk}}+e_{sj}.\tag{14.2}$$
+# $$d_{sj}=a_s+\sum_r b_{r,g_r(j)}+\sum_r q_{r,s,g_r(j)}+e_{sj}.\tag{14.2}$$
 #
+# The first sum is the effect $\beta_j$, and the second the quirk.
 # The groups come from the lineage, or else from the genus in the name. A taxon with no name at a
 # rank is alone there, and a rank at which the references hold no two relatives is dropped. All
 # terms are independent and normal about 0. The level $a_s$ has variance 100, which leaves it free.

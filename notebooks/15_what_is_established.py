@@ -56,3 +56,15 @@ output = None
 #   studies. More studies with several recipes would show whether it can safely be less.
 # - **Drift over months, and between laboratories,** for which two plates and two specimens are
 #   too little evidence.
+#
+# ## What this means
+
+# %%
+from biascal.report.show import say
+
+say(
+    "Put mocks and blanks on every plate, and mocks of more than one recipe if you can. Trust a "
+    "calibration for its own protocol and its own taxa, and read its intervals and not only its "
+    "estimates. For other taxa, compare ratios or run reference specimens. What these data cannot "
+    "show is that a natural sample behaves like a mock."
+)

@@ -24,6 +24,7 @@ def write_html(book: Book, path: Path) -> None:
     """Mathematics is MathML, set in a font that the page carries. There are no scripts."""
     page = _pandoc(book.markdown(code=True), "html", "--mathml", "--toc", "--toc-depth=2")
     page = _BEFORE_PUNCTUATION.sub(r'<span class="unbroken">\g<0></span>', page)
+    page = page.replace("<mo>\N{PRIME}</mo>", '<mo class="prime">\N{PRIME}</mo>')
     font = b64encode((_ASSETS / "stix-two-math.woff2").read_bytes()).decode()
     style = stylesheet() + (_ASSETS / "book.css").read_text("utf-8").replace("MATH_FONT", font)
     path.write_bytes(page.replace("/* STYLE */", style, 1).encode())
