@@ -38,7 +38,7 @@ from biascal.io.sheet import (
     sheet_levels,
     sheet_numbers,
 )
-from biascal.io.source import Source
+from biascal.io.source import Source, without_folders
 from biascal.io.taxonomy import column_lineages, open_taxonomy, with_taxonomy
 from biascal.options import Reading
 
@@ -117,6 +117,7 @@ def load_experiment(
     sheet = (pd.DataFrame(index=ids) if table.sheet is None else table.sheet).set_axis(ids)
     sheet.attrs = {"name": table.name, **sheet.attrs, "decimal": reading.get("decimal")}
     is_blank = ids.isin(choose(blanks, table.samples, sheet, "--blanks"))
+    files = counts, nominal, samples, reading.get("taxonomy"), reading.get("name_map")
     return Experiment(
         reads,
         ids,
@@ -130,7 +131,7 @@ def load_experiment(
         relative_fractions(features, reads, taxa, own),
         own,
         columns.matches,
-        (*table.notices, *columns.notices),
+        tuple(without_folders(text, files) for text in (*table.notices, *columns.notices)),
     )
 
 

@@ -4,7 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -100,6 +100,19 @@ def read_stream(stream: IO[bytes], name: str) -> bytes:
 def sample_of(path: str | Path) -> str:
     """The id of the one sample in a file: its name, less the extension."""
     return Path(str(path).removesuffix(".gz")).stem.removesuffix("_rel-abundance")
+
+
+def without_folders(text: str, sources: Iterable[Source]) -> str:
+    """The text with each source's path cut to its last name, as reports are passed on.
+
+    >>> without_folders("/home/ann/sheet.csv has no row for 'a/b'.", ["/home/ann/sheet.csv", None])
+    "sheet.csv has no row for 'a/b'."
+    """
+    paths = [str(source) for source in sources if isinstance(source, str | os.PathLike)]
+    for path in sorted(paths, key=len, reverse=True):
+        if (name := Path(path).name) and name != path:
+            text = text.replace(path, name)
+    return text
 
 
 def files_of(source: Source) -> list[Path] | None:

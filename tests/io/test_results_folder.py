@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
+import biascal
 from biascal import InputError
 from biascal.io.results import results_folder, write_csv, write_large_csv, write_wide_csv
 
@@ -132,3 +133,22 @@ def test_the_three_csv_writers_agree(tmp_path):
         read = pd.read_csv(tmp_path / name, index_col="sample")
         np.testing.assert_allclose(read, values, rtol=1e-15)
         assert (list(read.index), list(read)) == (["'=1+1", *rows[1:]], ["'-x", *columns[1:]])
+
+
+def test_results_name_the_users_files_but_not_their_folders(tmp_path):
+    (private := tmp_path / "patients-of-dr-x").mkdir()
+    reads = pd.DataFrame({"Bacillus": [80, 50, 70, 40], "Listeria": [20, 50, 30, 9]}, list("abcd"))
+    reads.assign(Notes="text").to_csv(private / "counts.csv", index_label="sample")
+    sheet = pd.DataFrame({"Specimen": "s", "Protocol": list("PQP")}, list("abc"))
+    sheet.to_csv(private / "sheet.csv", index_label="sample")
+    (private / "mock.csv").write_text("sample,Bacillus,Listeria\na,3,3\n")
+    files = private / "counts.csv", private / "sheet.csv"
+    results = {
+        "plate": biascal.calibrate(files[0], samples=files[1], nominal=private / "mock.csv"),
+        "labs": biascal.compare(*files, "0 + Specimen + Protocol"),
+    }
+    for name, result in results.items():
+        result.save(tmp_path / name)
+        assert "sheet.csv has no row for" in (tmp_path / name / "report.html").read_text("utf-8")
+        holding = [p.name for p in (tmp_path / name).iterdir() if b"dr-x" in p.read_bytes()]
+        assert holding == ["run.json"]
