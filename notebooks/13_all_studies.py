@@ -117,6 +117,9 @@ chapter.table(
 # Dirichlet-multinomial's intervals a little (chapter 4). From one recipe its models cannot tell
 # contamination from bias, and many fits are equally good (chapter 3). We take the one that starts
 # from little contamination. The manuscript never proposed them for so few mocks.
+#
+# Pure cultures may train but are not scored, since no bias can move a share of 100%. So Brooks has
+# nine mocks fewer here than in chapter 6.
 
 # %%
 every = [split for name, study in studies.items() for split in splits(name, study)]
@@ -239,9 +242,11 @@ if published:
 # ## Where it falls short
 
 # %%
-lowest, widest = own.one_taxon.idxmin(), own.width.idxmax()
+least, lowest, widest = own.contained.idxmin(), own.one_taxon.idxmin(), own.width.idxmax()
 behind = (own.l1 / own.simple).sort_values()
 chapter.say(
+    "For all taxa at once, containment is lowest for {least[0]} trained on {least[1]}: {held:.0f} "
+    "of {tried} mocks. "
     "One taxon at a time, coverage is lowest for {lowest[0]} trained on {lowest[1]}, at "
     "{rate:.0%}. The intervals are widest for {widest[0]} trained on {widest[1]}: {span:.0%} of "
     "the community for a present taxon, which says little. The package's own priors, which that "
@@ -252,6 +257,9 @@ chapter.say(
     "lower. The geometric mean subtracts no contaminants, so that is not all owed to the model of "
     "bias.",
     shipped=wide["width"]["default"][widest],
+    least=least,
+    held=own.contained[least] * own.n[least],
+    tried=own.n[least],
     typical=behind.median(),
     lowest=lowest,
     rate=own.one_taxon.min(),
