@@ -101,7 +101,7 @@ def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> C
     shared = pool.log_shared(in_blanks, cells.seen, at_blanks_size) - np.log(specimens.number)
     alone, both, _ = (cells.seen > 0) * softmax(
         [
-            pool.log_intensity(in_samples, in_blanks) + as_reagent,
+            pool.log_intensity(in_blanks, in_samples, classes.chance) + as_reagent,
             shared + np.log(priors.ALSO_OWN) + specimens.log_intensity + beside.log_likelihood,
             pool.log_stray(in_blanks) + specimens.log_intensity + own.log_likelihood,
         ],

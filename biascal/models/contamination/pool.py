@@ -16,7 +16,6 @@ from biascal.models.libraries import Libraries
 from biascal.simplex import Array
 
 _MOLECULES = np.geomspace(0.003, 3000, 16)[:, None]
-_PREVALENCE = np.minimum(-np.expm1(-_MOLECULES), 0.999)
 
 
 class Sources(NamedTuple):
@@ -53,7 +52,7 @@ class Sightings(NamedTuple):
         """Whether it was seen at all, beyond rounding."""
         return self.times > 1e-3
 
-    def of(self, taxa: Array) -> Self:
+    def of(self, taxa: Array | slice) -> Self:
         return type(self)(*(part[taxa] for part in self))
 
 
@@ -84,12 +83,22 @@ class Pool(NamedTuple):
         times, chances, *size = self.seen
         return Sightings(times * apart, np.maximum(chances - hidden, times) * apart, *size)
 
-    def log_intensity(self, *sightings: Sightings) -> Array:
+    def log_intensity(self, in_blanks: Sightings, in_samples: Sightings, chance: Array) -> Array:
         """By taxon: the log of the expected number of contaminants that are seen just so.
 
-        It is a density in each log size, and a sum over the number of molecules.
+        It is a density in each log size, and a sum over the number of molecules. Samples may catch
+        more of those than blanks do; the blanks' taxa, weighted by `chance`, tell how many more.
         """
-        return np.asarray(logsumexp(self._by_molecules(*sightings), axis=0))
+
+        def logs(taxa: Array | slice, more: float) -> Array:
+            both = (in_blanks.of(taxa), 1.0), (in_samples.of(taxa), more)
+            return np.asarray(logsumexp(self._by_molecules(*both), axis=0))
+
+        def support(more: float) -> float:
+            held = in_blanks.held
+            return float(chance[held] @ logs(held, more) - priors.EVIDENCE * np.log(more))
+
+        return logs(slice(None), max(priors.MORE_MOLECULES, key=support))
 
     def log_shared(self, in_blanks: Sightings, times: Array, chances: Array) -> Array:
         """The same for a contaminant of the blanks that specimens hold too.
@@ -99,8 +108,8 @@ class Pool(NamedTuple):
         logs, held = np.full(len(times), -np.inf), in_blanks.held
         in_blanks, times, chances = in_blanks.of(held), times[held], chances[held] + 1
         n = 1 / (1 / priors.MOST_INDEPENDENT + 1 / chances)
-        at_most = betainc(n * _PREVALENCE, n * (1 - _PREVALENCE), (times + 1) / chances)
-        logs[held] = logsumexp(self._by_molecules(in_blanks), axis=0, b=at_most + 1e-300)
+        at_most = betainc(n * _prevalence(), n * (1 - _prevalence()), (times + 1) / chances)
+        logs[held] = logsumexp(self._by_molecules((in_blanks, 1.0)), axis=0, b=at_most + 1e-300)
         logs[held] += np.log(np.minimum(in_blanks.times, 1))
         return logs
 
@@ -110,18 +119,21 @@ class Pool(NamedTuple):
         of_size = np.minimum(in_blanks.times, 1) * np.log(priors.LOG_RANGE)
         return np.asarray(times * np.log(priors.STRAY) - of_size)
 
-    def _by_molecules(self, *sightings: Sightings) -> Array:
+    def _by_molecules(self, *sightings: tuple[Sightings, float]) -> Array:
+        """Molecules by taxa. Each of the `sightings` comes with its multiple of the molecules."""
         number = _MOLECULES**-priors.POOL_TAIL
-        seen_at_all = number * (1 - (1 - _PREVALENCE) ** max(self.seen.chances[0], 1))
+        seen_at_all = number * (1 - (1 - _prevalence()) ** max(self.seen.chances[0], 1))
         logs = np.log(number * self.found.sum() / seen_at_all.sum())
-        mean = self.novel.log_mean + np.log(_MOLECULES / -np.expm1(-_MOLECULES))
+        mean = self.novel.log_mean + np.log(_MOLECULES)
         variance: Array | float = priors.SCATTER**2
-        for times, chances, log_size, error in sightings:
+        for (times, chances, log_size, error), more in sightings:
             weight, total = np.minimum(times, 1), variance + error
-            logs = logs + _log_beta_binomial(times, chances)
-            logs -= weight * ((log_size - mean) ** 2 / total + np.log(2 * np.pi * total)) / 2
+            prevalence = _prevalence(more)
+            miss = log_size + np.log(prevalence) - mean
+            logs = logs + _log_beta_binomial(times, chances, prevalence)
+            logs -= weight * (miss**2 / total + np.log(2 * np.pi * total)) / 2
             gain = weight * variance / total
-            mean, variance = mean + gain * (log_size - mean), variance * (1 - gain)
+            mean, variance = mean + gain * miss, variance * (1 - gain)
         return np.asarray(logs)
 
 
@@ -149,9 +161,13 @@ def learn_pool(sources: Sources, excess: Array) -> Pool:
     return Pool(sources, found, seen, novel, worth[row] - weight, logs)
 
 
-def _log_beta_binomial(times: Array, chances: Array) -> Array:
+def _prevalence(multiple: float = 1.0) -> Array:
+    return np.minimum(-np.expm1(-multiple * _MOLECULES), 0.999)
+
+
+def _log_beta_binomial(times: Array, chances: Array, prevalence: Array) -> Array:
     """Molecules by taxa. Prevalence varies about the Poisson's, as libraries are not all alike."""
-    present, absent = (priors.MOST_INDEPENDENT * each for each in (_PREVALENCE, 1 - _PREVALENCE))
+    present, absent = (priors.MOST_INDEPENDENT * each for each in (prevalence, 1 - prevalence))
 
     def log_multisets(counts: Array, shape: Array | float) -> Array:
         distinct, place = np.unique(counts, return_inverse=True)

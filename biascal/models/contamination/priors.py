@@ -7,8 +7,9 @@ REAGENT_SIZE = 0.015, 1.2  # one molecule's share of the reagents
 OWN_SIZE = 0.002, 2.0  # one taxon's share of a specimen
 
 POOL_TAIL = 0.7  # contaminants with about m molecules in a library number m to minus this power
+MORE_MOLECULES = 1.0, 3.0, 10.0  # the multiples of a blank's molecules that a sample may catch
 TAIL_POWER = 1 / 3  # of a reagent's size that is normal, above its median
-SCATTER, OWN_SCATTER = 0.7, 1.0  # log s.d. between libraries: of a reagent or spill, and of the own
+SCATTER = 0.7  # log s.d. of a taxon's share between libraries, and of a spill about its donor
 LEVEL_SCATTER = 2.0  # s.d. of the reagents' log odds between libraries
 PRIOR_WEIGHT = 3  # the observations that a prior is worth where the plate can correct it
 MOST_INDEPENDENT = 16  # libraries that a plate is worth, as its specimens come in kinds

@@ -76,8 +76,8 @@ def fit_sizes(
     The likelihood is integrated over the law's mean and variance, by Laplace's approximation. It is
     a density in `logs` times their `slope`.
     """
-    usual = (priors.SCATTER if reagent else priors.OWN_SCATTER) ** 2
-    column, total, df, rare = cells.column, cells.total, priors.PRIOR_WEIGHT, priors.EXCEPTION
+    usual, df, rare = priors.SCATTER**2, priors.PRIOR_WEIGHT, priors.EXCEPTION
+    column, total = cells.column, cells.total
     variance, regular = np.full(cells.n_taxa, usual), np.ones(len(logs))
     for step in range(_EM_STEPS):
         signal = variance[column] / (variance[column] + noise)
@@ -96,6 +96,12 @@ def fit_sizes(
         by_law *= (1 - rare) / slope
         density = by_law + rare / priors.LOG_RANGE
         regular = by_law / density
+        if reagent:
+            # Odd cells that are many, and no larger than the level allows, are bursts of its own.
+            odd = (1 - regular) * (logs < 1)
+            regular += (
+                odd * np.maximum(1 - (1 + rare * cells.seen) / (total(odd) + 1e-9), 0)[column]
+            )
     ratio = usual / variance
     penalty = df * (ratio - 1 - np.log(ratio))
     penalty -= np.minimum(cells.seen, 1) * np.log(2 * np.pi * error / cells.tempering)
@@ -121,7 +127,10 @@ def fit_beside(cells: Weighted, logs: Array, noise: Array, reagent: Law, mean: A
 
 def own_taxa(sizes: Sizes, seen: Array, chance: Array, n_libraries: int) -> OwnTaxa:
     """Learn from taxa that are `seen` about equally often, each weighted by its `chance`."""
-    kind = np.log2(np.maximum(seen, 1) + 0.5).astype(int)
+    # The kinds double in width from either end: taxa that are seen once, and those never missed.
+    missed = n_libraries + 1 - seen
+    step = np.log2(np.minimum(seen, missed).clip(1) + 0.5).astype(int)
+    kind = 2 * step + (missed < seen)
     present, (median, sd), df = np.minimum(seen, 1), priors.OWN_SIZE, priors.PRIOR_WEIGHT
 
     def total(values: Array | float) -> Array:
@@ -130,12 +139,12 @@ def own_taxa(sizes: Sizes, seen: Array, chance: Array, n_libraries: int) -> OwnT
     alike = total(1) + 1
     usual = (total(sizes.mean) + np.log(median)) / alike
     spread = (total((sizes.mean - usual) ** 2) + df * sd**2) / (alike + df - 1)
-    each_count = alike / np.minimum(2.0**kind, n_libraries + 1 - 2.0**kind).clip(1)
+    each_count = alike / np.minimum(2.0**step, n_libraries / 2 + 1 - 2.0**step).clip(1)
     intensity = each_count * normal_density(sizes.mean - usual, spread + sizes.error)
     gain = spread / (spread + sizes.error)
     mean, variance = usual + gain * (sizes.mean - usual), sizes.variance + gain * sizes.error
     return OwnTaxa(
         present * np.log(intensity + 1e-300),
         Law(seen / (n_libraries + 1), mean, variance),
-        present @ chance + kind.max(initial=0) + 1,
+        present @ chance + step.max(initial=0) + 1,
     )
