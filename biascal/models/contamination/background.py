@@ -1,6 +1,5 @@
 """All reads that do not come from the specimen, and what they leave of its own."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -9,7 +8,7 @@ from scipy.special import ndtri
 
 from biascal.models.contamination import priors
 from biascal.models.contamination.cross_talk import CrossTalk
-from biascal.models.contamination.reagents import Reagents
+from biascal.models.contamination.reagents import Reagents, Split
 from biascal.models.contamination.spills import mock_share
 from biascal.models.libraries import Libraries
 from biascal.simplex import Array
@@ -24,6 +23,16 @@ class OwnLimits(NamedTuple):
     most: Array
     least_total: Array
     most_total: Array
+
+
+class _Batch(NamedTuple):
+    """The posterior of a novel contaminant in all `cells`, and of a known one in those `listed`."""
+
+    confirmed: bool
+    cells: Array
+    novel: Split
+    listed: Array
+    split: Split
 
 
 @dataclass(frozen=True)
@@ -64,10 +73,9 @@ class Background:
     def reagent_reads(self, libraries: Libraries, unconfirmed: bool = False) -> Array:
         """By cell: the posterior median of the reads from reagents, `unconfirmed` ones or not."""
         share = np.zeros(libraries.reads.nnz)
-        for reagents, own, cells in self._by_reagents(libraries):
-            if reagents.confirmed or unconfirmed:
-                listed, split, _ = reagents.split(own)
-                share[cells[listed]] = split.exceeded(0.5)
+        for each in self._splits(libraries):
+            if each.confirmed or unconfirmed:
+                share[each.listed] = each.split.exceeded(0.5)
         return np.asarray(share * libraries.reads.data)
 
     def reagent_share(self, libraries: Libraries) -> Array:
@@ -89,13 +97,12 @@ class Background:
         if at_once:
             chance *= (libraries.shares + 1 / libraries.n_taxa) / 2
         most, mean, least = np.zeros((3, len(seen)))
-        for reagents, own, cells in self._by_reagents(libraries):
-            listed, split, novel = reagents.split(own)
-            most[cells], cells = novel.exceeded(chance[cells]), cells[listed]
+        for confirmed, every, novel, cells, split in self._splits(libraries):
+            most[every] = novel.exceeded(chance[every])
             most[cells] = np.maximum(most[cells], split.exceeded(chance[cells]))
             part = split._replace(whole=0 * split.whole).exceeded(0.5)
             mean[cells] = split.whole + (1 - split.whole) * part
-            least[cells] = split.exceeded(1 - miss) * reagents.confirmed
+            least[cells] = split.exceeded(1 - miss) * confirmed
 
         stray = self.cross_talk.limit(libraries, chance)
         stray += 1 - ndtri(chance) * np.sqrt(stray)
@@ -135,10 +142,15 @@ class Background:
         expected = members[row] * self.with_mock[column] + spilt[row] * self.mock[column]
         return np.asarray(expected * np.exp(2 * priors.SCATTER))
 
-    def _by_reagents(self, libraries: Libraries) -> Iterator[tuple[Reagents, Libraries, Array]]:
-        """Each set of reagents, its libraries, and which cells those have."""
-        which = self.reagents_of_batch[libraries.batch]
-        for each in np.unique(which[which >= 0]):
-            rows = which == each
-            own = libraries if rows.all() else libraries[rows]
-            yield self.reagents[each], own, np.flatnonzero(rows[libraries.row])
+    def _splits(self, libraries: Libraries) -> list[_Batch]:
+        """For each set of reagents. A prediction asks several times, so the last answer is kept."""
+        asked, found = vars(self).get("_last", (None, []))
+        if asked is not libraries:
+            which, found = self.reagents_of_batch[libraries.batch], []
+            for each in np.unique(which[which >= 0]):
+                reagents, rows = self.reagents[each], which == each
+                listed, split, novel = reagents.split(libraries if rows.all() else libraries[rows])
+                cells = np.flatnonzero(rows[libraries.row])
+                found.append(_Batch(reagents.confirmed, cells, novel, cells[listed], split))
+            vars(self)["_last"] = libraries, found
+        return list(found)

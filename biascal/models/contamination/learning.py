@@ -15,7 +15,7 @@ from biascal.models.contamination.spills import enriched, excess_over_donors, tr
 from biascal.models.libraries import NEW_BATCH, Libraries
 from biascal.simplex import Array
 
-_MOST_LIBRARIES = 200  # enough to settle the markers; the last round sees every library
+_SEARCH_CELLS, _LAST_CELLS = 30_000, 300_000  # enough to settle the markers, and then all taxa
 _LEAST_LISTED = 0.02  # libraries of the plate in which a contaminant is expected
 
 
@@ -67,9 +67,10 @@ def learn_reagents(sources: Sources) -> Learned | None:
     excess of each control's own donor. The start with the stronger evidence is kept.
     """
     controls, samples = sources.controls, sources.samples
-    if not controls.reads.nnz or not len(whole := sources.mocks + samples):
+    if not controls.reads.nnz or not len(sources.mocks) + len(samples):
         return None
-    rows, weights = _spaced(whole), whole.table(_weights(whole, sources))
+    whole = sources.mocks + samples[_spaced(samples, _LAST_CELLS)]
+    rows, weights = _spaced(whole, _SEARCH_CELLS), whole.table(_weights(whole, sources))
     part, weight = whole[rows], weights[rows].data
 
     def fit(excess: Array, start: Classes | None = None) -> Classes | None:
@@ -141,7 +142,8 @@ def _weights(plate: Libraries, sources: Sources) -> Array:
     return np.asarray(weight)
 
 
-def _spaced(plate: Libraries) -> Array:
-    """Rows that stand for the plate, whatever their order."""
+def _spaced(plate: Libraries, cells: int) -> Array:
+    """Rows that stand for the plate, whatever their order, with about so many `cells`."""
+    step = min(plate.reads.nnz // cells + 1, max(len(plate) // (2 * priors.MOST_INDEPENDENT), 1))
     order = np.argsort(plate.sum_rows(plate.reads.data * (plate.column + 1)), kind="stable")
-    return np.sort(order[:: -(-len(order) // _MOST_LIBRARIES)])
+    return np.sort(order[::step])
