@@ -184,7 +184,7 @@ chapter.table(
         "l1": "Error",
         "worst_l1": "Error, worst design",
     },
-    formats={"contained": ".0%", "worst": ".0%"}
+    formats={"contained": ".1%", "worst": ".0%"}
     | dict.fromkeys(["width", "l1", "worst_l1"], ".2f"),
 )
 
@@ -217,7 +217,8 @@ if published:
         ("one-taxon", "present taxa covered one at a time", over_studies(own.one_taxon).mean()),
         ("width", "width over present taxa", width),
     ]:
-        chapter.headline(f"studies-{key}", f"{about}{text}, %", 100 * value, formula=share_bounds)
+        claim, decimals = f"{about}{text}, %", int(key == "contained")  # 99.7 is not 100
+        chapter.headline(f"studies-{key}", claim, 100 * value, decimals, formula=share_bounds)
     for key, text, value in [
         ("error", about + "median L1 error over that of uncorrected reads", left_out.l1),
         ("error-simple", "The same for the geometric mean", summary.l1["geometric-mean"]),
@@ -230,7 +231,7 @@ if published:
     ]:
         for column, text, unit, decimals in [
             ("studies", "studies that it runs on", 1, 0),
-            ("contained", "mocks contained, mean over studies, %", 100, 0),
+            ("contained", "mocks contained, mean over studies, %", 100, 1),
             ("worst", "mocks contained in the worst study, %", 100, 0),
             ("width", "relative width", 1, 2),
             ("l1", "relative error", 1, 2),
@@ -281,11 +282,11 @@ if published:
 # %%
 chapter.say(
     "Over seven public studies, each scored with priors set by the other six, biascal's intervals "
-    "contain the whole recipe of **{ours.contained:.0%}** of held-out mocks, and of "
+    "contain the whole recipe of **{ours.contained:.1%}** of held-out mocks, and of "
     "{ours.worst:.0%} in the worst study, where they promise {level:.0%}. They are wide: for a "
     "taxon that is present they span **{width:.0%}** of the community on average. The manuscript's "
     "best model runs on {dm.studies:.0f} of the studies. Its intervals are {dm.width:.0%} as wide, "
-    "but contain {dm.contained:.0%}, and {dm.worst:.0%} at worst. Calibration leaves "
+    "but contain {dm.contained:.1%}, and {dm.worst:.0%} at worst. Calibration leaves "
     "{ours.l1:.0%} of the error of uncorrected reads, where a plain geometric mean leaves "
     "{simple:.0%}.",
     level=level,
