@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+import rdata
 
 from biascal.book.datasets.mixtures import BROOKS_FILES
 from biascal.io.costea import phase3
@@ -32,6 +33,41 @@ def karstens() -> dict[str, Any]:
     samples = pd.DataFrame({"input": 3.0 ** -counts.index.str[1:].astype(int)}, counts.index)
     nominal = pd.DataFrame(1 / len(_KARSTENS_MEMBERS), counts.index, _KARSTENS_MEMBERS)
     return {"counts": counts, "nominal": nominal, "samples": samples, "biomass": "input"}
+
+
+def rauer() -> dict[str, Any]:
+    """Hülpüsch, Rauer et al.: an uneven mock from 10^9 down to 100 cells, and three blanks.
+
+    Reads are summed by genus, with the mock's own sequences apart. The recipe is taken to be the
+    pooled reads of the three undiluted libraries, which are the controls.
+    """
+    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, "AsIs": lambda values, _: values}
+    stored = rdata.read_rda(public_file("rauer-staggered-A.RData"), constructor_dict=classes)
+    table, sheet = stored["seqtab.final"], stored["metadata"].set_index("Sample_ID")
+    genus = table["Genus"].astype(object).fillna("").replace("", "unclassified")
+    member = genus.mask(table["Family"].isin(["Enterobacteriaceae"]), "Escherichia") + " (mock)"
+    genus = genus.mask(table["OTU_ID"].isin(stored["Expected_seqs"]), member)
+    counts = table[list(sheet.index)].groupby(genus).sum().T.astype(float).rename(index=str)
+    cells = pd.Series(10 ** sheet["Subject"].to_numpy(float, na_value=float("nan")), counts.index)
+    members = counts[cells == cells.max()].filter(like="(mock)")
+    recipe = members.sum()[members.any()] / members.sum(axis=None)
+    return {
+        "counts": counts.loc[:, counts.any()],
+        "nominal": pd.DataFrame([recipe] * len(members), members.index),
+        "samples": cells.to_frame("cells"),
+        "biomass": "cells",
+        "blanks": list(cells.index[cells.isna()]),
+    }
+
+
+def van_syoc() -> dict[str, Any]:
+    """Van Syoc et al. (2022): hens' guts by genus, with three blanks that caught their reads."""
+    names = ("asv-table.RData", "tax-table.RData", "samples.txt")
+    counts, taxonomy, samples = public_files(*(f"vansyoc2022-{name}" for name in names))
+    read = load_experiment(counts, taxonomy=taxonomy, samples=samples, rank="genus")
+    kind = read.sheet["Treatment"]
+    blanks = list(kind.index[kind.str.startswith("NCP")])
+    return {"counts": read.counts[~kind.str.startswith("PCP")], "blanks": blanks}
 
 
 def li() -> dict[str, Any]:

@@ -1,0 +1,68 @@
+"""Trials of the model of unwanted reads: against a known truth, and with real taxa added."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from biascal.models.base import Controls, Prediction, Settings
+from biascal.models.libraries import libraries
+from biascal.models.lognormal.method import fit_default
+from biascal.plate.reading import Plate
+from biascal.plate.scores import contained
+from biascal.simplex import Array, l1_distance
+
+ADDED_SHARE, ADDED_MULTIPLE = 0.05, 10
+
+
+def against_truth(plate: Plate, truth: pd.DataFrame) -> pd.DataFrame:
+    """By sample: the L1 error as sequenced and corrected, containment, and the present width.
+
+    `truth` has a row for each sample, and may leave out the absent taxa.
+    """
+    samples = plate.controls.samples
+    fit = fit_default(plate.controls, plate.settings)
+    found = fit.predict(samples, plate.settings.level).dense(samples.n_taxa)
+    true = truth.reindex(index=plate.sample_ids, columns=plate.taxa, fill_value=0.0).to_numpy()
+    raw = samples.table(samples.shares).toarray()
+    return sample_scores(found, raw, true).set_axis(plate.sample_ids)
+
+
+def sample_scores(found: Prediction, raw: Array, truth: Array) -> pd.DataFrame:
+    """The same from arrays of samples by taxa."""
+    return pd.DataFrame(
+        {
+            "raw": l1_distance(raw, truth),
+            "error": l1_distance(found.estimate, truth),
+            "contained": contained(found, truth),
+            "width": (found.upper - found.lower).mean(axis=1, where=truth > 0),
+        }
+    )
+
+
+def additions(controls: Controls, settings: Settings, row: int) -> dict[str, float]:
+    """Put real reads of the commonest contaminant into one sample, and fit the plate again.
+
+    Returns the sample's fitted `level`; the `estimate` and `lower` bound with `ADDED_SHARE` of its
+    reads added; and the part that is `kept` of `ADDED_MULTIPLE` times the reads that reagents are
+    expected to give. It is empty if the sample's batch has no reagents.
+    """
+    samples, background = controls.samples, fit_default(controls, settings).background
+    if (place := background.reagents_of_batch[samples.batch[row]]) < 0:
+        return {}
+    reagents, one = background.reagents[place], slice(row, row + 1)
+    taxon = reagents.taxa[reagents.expected.argmax()]
+    level = float(np.exp(reagents.levels(samples[one])[0].mean[0]))
+
+    def with_added(share: float) -> tuple[Prediction, float]:
+        table, added = samples.reads.tolil(), np.ceil(share * samples.depth[row])
+        table[row, taxon] += added
+        changed = replace(samples, reads=libraries(table).reads)
+        fit, sample = fit_default(replace(controls, samples=changed), settings), changed[one]
+        own = sample.table(fit.own_reads(sample))[0, taxon]
+        return fit.predict(sample, settings.level).dense(sample.n_taxa)[0, taxon], own / added
+
+    found = with_added(ADDED_SHARE / (1 - ADDED_SHARE))[0]
+    kept = with_added(ADDED_MULTIPLE * level * reagents.expected.max())[1]
+    shown = {"level": level, "estimate": found.estimate, "lower": found.lower, "kept": kept}
+    return {name: float(value) for name, value in shown.items()}
