@@ -178,7 +178,8 @@ chapter.table(
 # *unconfirmed*: estimates keep them and bounds allow for them.
 #
 # A batch with blanks of its own is fitted again alone. With no blanks, the mocks' foreign reads
-# stand in for them. With neither, the samples of least input do, but confirm nothing.
+# stand in for them. Those may have come with the mock, so they confirm nothing unless the mocks are
+# a dilution series. With neither, the samples of least input stand in, and never confirm.
 #
 # ## Estimates and bounds
 #
@@ -455,8 +456,8 @@ if public:
         "**Stool with reagents added.** We take Costea's 24 stool profiles for the truth, and make "
         "1% to 70% of each one's reads reagent, beside four blanks and no mock. The reagents are "
         "those of Rauer's poorest libraries, or 12 to 80 molecules from a long-tailed pool, drawn "
-        "anew for every library. Counting alone leaves an error of about 0.02. With no mock, most "
-        "of the width is the unknown bias of each taxon."
+        "anew for every library. The last row has no reagents in the samples, so its error is that "
+        "of counting. With no mock, most of the width is the unknown bias of each taxon."
     )
     chapter.table(
         simulated,
@@ -532,8 +533,8 @@ else:
 # **Limits.** A real taxon that is also a contaminant is lost where it is no larger than the
 # reagents' part. A kind of specimen that is always poor, and that spills into the blanks, looks
 # like reagents. A spill from one sample into another cannot be seen, unless it is the mock. With no
-# blanks, no diluted mocks and no measure of input, nothing shows the reagents, and the intervals of
-# a poor sample will not hold.
+# blanks, a sample that is dirtier than every mock looks like the source of a spill into them. Its
+# reagents are then kept, and its intervals may not hold.
 
 # %%
 chapter.claims()

@@ -76,9 +76,10 @@ def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> C
     own = fit_sizes(cells, logs - rest, counting)
     specimens = own_taxa(own, cells.seen, 1 - classes.chance, len(plate))
 
-    # A large part of the controls may have a source of its own, which ignores the level.
+    # A large part of the blanks may have a source of its own, which ignores the level.
     scatter = priors.SCATTER**2 + by_others.variance
-    apart = own.log_likelihood + np.log(pool.found * pool.sources.controls.mean_shares + 1e-300)
+    of_blanks = pool.found * pool.sources.controls.mean_shares * pool.sources.are_blanks
+    apart = own.log_likelihood + np.log(of_blanks + 1e-300)
     apart += cells.tempering * cells.total(size > 2 * np.sqrt(scatter)) * np.log(priors.EXCEPTION)
     as_reagent = np.logaddexp(reagent.log_likelihood, apart)
 

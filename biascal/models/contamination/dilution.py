@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_expit, logit
+from scipy.special import logit
 
 from biascal.models.contamination import priors
 from biascal.simplex import Array
@@ -30,10 +30,6 @@ class Dilution(NamedTuple):
         mean = self.log_odds - self.exponent * (log_biomass - censored)
         sd, known = np.hypot(self.sd, censored * self.exponent), np.isfinite(mean)
         return np.where(known, mean, self.usual_log_odds), np.where(known, sd, self.usual_sd)
-
-    def log_own_share(self, biomass: Array) -> Array:
-        """By library: the log of the part that its biomass says is the specimen; 0 if unknown."""
-        return np.where(np.isnan(biomass + self.exponent), 0, log_expit(-self.prior(biomass)[0]))
 
 
 def fit_dilution(share: Array, biomass: Array) -> Dilution:
@@ -64,6 +60,14 @@ def dilution_evidence(share: Array, biomass: Array) -> float:
     constant, inverse = (each.var() + priors.LEAST_VARIANCE for each in (odds, odds + logs))
     n = min(len(odds), priors.MOST_INDEPENDENT)
     return float((n - 1) / 2 * max(np.log(constant / inverse), 0))
+
+
+def is_series(share: Array) -> bool:
+    """Whether the reagents' `share` differs between most libraries by more than replicates'."""
+    odds = _log_odds(share)
+    if len(odds) < priors.PRIOR_WEIGHT:
+        return False
+    return bool(np.median(np.abs(odds - np.median(odds))) > priors.SCATTER)
 
 
 def _log_odds(share: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from biascal.models.contamination import priors
 from biascal.models.contamination.classify import Classes, classify, first_guess, settle
-from biascal.models.contamination.dilution import dilution_evidence
+from biascal.models.contamination.dilution import dilution_evidence, is_series
 from biascal.models.contamination.pool import Sources, learn_pool
 from biascal.models.contamination.reagents import Reagents, reagent_chances
 from biascal.models.contamination.spills import enriched, excess_over_donors, trace_spills
@@ -35,11 +35,10 @@ def learn_batches(
     `foreign` reads stand in for them, and then the samples with the least biomass.
     """
     samples, blanks = whole.samples, whole.controls[whole.controls.depth >= priors.FEWEST_READS]
-    pooled = (
-        learn_reagents(whole._replace(controls=blanks))
-        or learn_reagents(whole._replace(controls=foreign, are_blanks=False))
-        or _from_poorest(whole)
-    )
+    if not (pooled := learn_reagents(whole._replace(controls=blanks))):
+        pooled = learn_reagents(whole._replace(controls=foreign, are_blanks=False))
+        if not (pooled and pooled.reagents.confirmed):
+            pooled = _from_poorest(whole) or pooled
     learned = [pooled] if pooled else []
     of_batch = np.full(n_batches + 1, len(learned) - 1)
     known = reagent_chances((each.reagents for each in learned), samples.n_taxa)
@@ -96,7 +95,10 @@ def learn_reagents(sources: Sources) -> Learned | None:
     plausible = evidence > 0 or (sources.are_blanks and suspects > 0.5)
     if not plausible or not (classes := fit(excess, start)):
         return None
-    reagents = replace(classes.reagents, confirmed=bool(evidence >= priors.EVIDENCE))
+    # What a mock should not hold may have come with it, unless it rises as the mocks are diluted.
+    in_mocks = sources.mocks.sum_rows(sources.mocks.shares * classes.chance[sources.mocks.column])
+    confirmed = evidence >= priors.EVIDENCE and (sources.are_blanks or is_series(in_mocks))
+    reagents = replace(classes.reagents, confirmed=bool(confirmed))
     listed = reagents.reagent.prevalence * (len(whole) + len(controls)) > _LEAST_LISTED
     return Learned(reagents.among(listed), classes.converged)
 
@@ -124,7 +126,8 @@ def _from_poorest(whole: Sources) -> Learned | None:
     """Take the samples with least biomass for blanks. Their taxa may be real: none is confirmed."""
     samples = whole.samples
     order = np.argsort(np.maximum(samples.biomass, 0), kind="stable")
-    n = min(int(np.isfinite(samples.biomass).sum() * priors.LEAKED[0]), priors.PRIOR_WEIGHT)
+    measured = [np.isfinite(each.biomass).sum() for each in (samples, whole.mocks)]
+    n = min(int(sum(measured) * priors.LEAKED[0]), measured[0], priors.PRIOR_WEIGHT)
     guess = learn_reagents(whole._replace(controls=samples[order[:n]], samples=samples[order[n:]]))
     return _doubted(guess) if guess and guess.reagents.confirmed else None
 

@@ -98,7 +98,9 @@ class Pool(NamedTuple):
             held = in_blanks.held
             return float(chance[held] @ logs(held, more) - priors.EVIDENCE * np.log(more))
 
-        return logs(slice(None), max(priors.MORE_MOLECULES, key=support))
+        found = logs(slice(None), max(priors.MORE_MOLECULES, key=support))
+        # Only a blank can show that a member of the mock is a reagent as well.
+        return np.where(self.sources.members & ~in_blanks.held, -np.inf, found)
 
     def log_shared(self, in_blanks: Sightings, times: Array, chances: Array) -> Array:
         """The same for a contaminant of the blanks that specimens hold too.
