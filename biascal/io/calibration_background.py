@@ -26,6 +26,7 @@ def stored_background(background: Background) -> Section:
         "mock": background.mock,
         "with_mock": background.with_mock,
         "mock_is_foreign": background.mock_is_foreign,
+        "keeps_with_mock": background.keeps_with_mock,
     }
 
 
@@ -49,6 +50,7 @@ def restored_background(stored: Section) -> Background:
         numbers(stored["mock"]),
         numbers(stored["with_mock"]),
         stored["mock_is_foreign"],
+        keeps_with_mock=stored["keeps_with_mock"],
     )
 
 
@@ -64,17 +66,22 @@ def background_from_version_1(old: Section, n_batches: int) -> Background:
     profiles = old["reagents"]["profile"] if old["reagents"] else []
     reagents = tuple(_reagents(old["reagents"], profile, members) for profile in profiles)
     of_batch = np.arange(n_batches + 1) if reagents else np.full(n_batches + 1, -1)
-    return Background(cross_talk, reagents, of_batch, members / members.sum(), old["variant"])
+    mock = members / members.sum()
+    return Background(cross_talk, reagents, of_batch, mock, old["variant"], keeps_with_mock=False)
 
 
 def _reagents(old: Section, profile: np.ndarray, members: np.ndarray) -> Reagents:
-    """Version 1 had one profile, with one scatter, for contaminants that are in every library."""
+    """Version 1 had one profile, with one scatter, for contaminants that are in every library.
+
+    Its sizes had a longer tail, and a real taxon lay anywhere above them. The numbers here are
+    those at which the present laws come closest to its estimates.
+    """
     taxa = np.flatnonzero(profile)
     doubted, each = old["unconfirmed"][taxa], np.ones(len(taxa))
-    prevalence = np.where(doubted, priors.EXCEPTION, 1 - priors.EXCEPTION)
-    reagent = Law(prevalence, np.log(profile[taxa]), old["scatter"] ** 2 * each)
+    prevalence = np.where(doubted, priors.EXCEPTION, 0.99)
+    reagent = Law(prevalence, np.log(profile[taxa]), 1.3 * old["scatter"] ** 2 * each)
     real = np.where(doubted | members[taxa], 1, old["also_real"][taxa])
-    own = Law(real, np.log(priors.OWN_SIZE[0]) * each, priors.OWN_SIZE[1] ** 2 * each)
+    own = Law(real, np.log(0.3) * each, priors.OWN_SIZE[1] ** 2 * each)
     median, sd = priors.REAGENT_SIZE
     novel = Law(old["novel_total"] / median / 10, np.log(median), sd**2)
     usual = np.log(max(old["usual_share"], 1e-5) / (1 - old["usual_share"]))

@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 from biascal import calibrate
+from biascal.book.contaminants import against_truth
+from biascal.book.simulation.dirty_plates import dirty_plate, reagent_draws
+from biascal.plate.reading import read_plate
 from biascal.simplex import closure
 
 DESIGN = {"samples": 40, "others": 40, "blanks": 3, "contaminants": 10, "least_biomass": 0.002}
@@ -92,3 +95,83 @@ def test_a_dirty_dilution_series_needs_no_biomass_column():
     result = calibrate(counts, nominal=pd.DataFrame(0.25, known, counts.columns[:4]))
     assert "fail" not in set(result.controls.verdict)
     np.testing.assert_allclose(result.wide.iloc[:, :4], 0.25, atol=0.07)
+
+
+def specimens(rng, n=24, taxa=60, scatter=1.0):
+    logs = rng.normal(0, 1.5, taxa) + rng.normal(0, scatter, (n, taxa))
+    return pd.DataFrame(np.exp(logs)).add_prefix("t")
+
+
+def scored(made, **options):
+    tables = made.tables | options
+    return against_truth(read_plate(tables["counts"], tables), made.truth).mean()
+
+
+@pytest.mark.parametrize("leak", [0, 0.6])
+def test_bursty_reagents_go_even_beside_leaky_blanks(leak):
+    rng = np.random.default_rng(1)
+    plates = (
+        dirty_plate(specimens(rng), reagent_draws(28, (12, 80), rng), rng, leak=leak)
+        for _ in range(5)
+    )
+    found = pd.DataFrame(map(scored, plates)).mean()
+    assert found.raw > 0.25 and found.error < 0.08 and found.contained >= 0.9 and found.width < 0.6
+
+
+@pytest.mark.parametrize("leak", [0, 0.9, 1])
+def test_clean_samples_are_left_alone_whatever_the_blanks_hold(leak):
+    rng = np.random.default_rng(2)
+    for _ in range(5):
+        made = dirty_plate(
+            specimens(rng), reagent_draws(28, (12, 80), rng), rng, (1e-6, 1e-6), leak
+        )
+        assert calibrate(**made.tables).samples.l1_change.max() < 0.02
+
+
+@pytest.mark.parametrize(("reagents", "blanks"), [(1, 3), (2, 3), (6, 1), (40, 2)])
+def test_steady_reagents_go_and_steady_specimens_stay(reagents, blanks):
+    """Where all samples are alike, following the level tells nothing."""
+    rng = np.random.default_rng(3)
+    profiles = closure(
+        rng.lognormal(0, 1, reagents) * rng.lognormal(0, 0.2, (60 + blanks, reagents))
+    )
+    found = scored(dirty_plate(specimens(rng, 60, scatter=0.25), profiles, rng, (0.07, 0.08)))
+    assert found.error < 0.05 < found.raw / 2
+
+
+def test_the_main_taxon_of_the_samples_stays_though_it_is_a_reagent_too():
+    rng = np.random.default_rng(4)
+    own = specimens(rng)
+    own["t0"] = own.sum(axis=1) * rng.lognormal(-1.2, 0.5, len(own))
+    made = dirty_plate(own, reagent_draws(28, (200, 400), rng), rng)
+    counts = made.tables["counts"]
+    counts["t0"] += counts.pop("reagent0")
+    found = calibrate(**made.tables).wide["t0"]
+    assert np.abs(found - made.truth["t0"]).mean() < 0.2 * made.truth["t0"].mean()
+
+
+@pytest.mark.parametrize("biomass", ["DNA", None])
+def test_foreign_taxa_of_the_mocks_are_not_taken_from_the_samples(plate, biomass):
+    for seed in range(6):
+        options, _ = plate(seed, controls=6, samples=4, others=40, least_biomass=0.01)
+        foreign = np.random.default_rng(seed).lognormal(4.3, 1, (6, 15)).round()
+        options["counts"].iloc[:6, 10:25] += foreign
+        assert calibrate(**options, biomass=biomass).samples.subtracted_share.max() < 0.02
+
+
+def test_a_blank_of_which_two_fifths_are_the_mock_is_flagged(plate):
+    options, _ = plate(**DESIGN)
+    counts = options["counts"]
+    leaked = closure(counts.loc["mock0"].to_numpy()) * counts.loc["blank0"].sum() * 2 / 3
+    counts.loc["blank0"] += leaked.round()
+    result = calibrate(**options)
+    blank = result.controls.set_index("sample").loc["blank0"]
+    assert blank.verdict != "pass" and "the mock" in blank.reason and result.verdict != "pass"
+
+
+def test_the_order_of_libraries_and_taxa_does_not_matter():
+    rng = np.random.default_rng(5)
+    tables = dirty_plate(specimens(rng), reagent_draws(28, (12, 80), rng), rng, leak=0.3).tables
+    first = calibrate(**tables).wide
+    second = calibrate(**tables | {"counts": tables["counts"].iloc[::-1, ::-1]}).wide
+    np.testing.assert_allclose(second.loc[first.index, first.columns], first, atol=1e-6)

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 
 from biascal import calibrate, validate
+from biascal.book.contaminants import additions, against_truth
 from biascal.book.datasets import plates as public_plates
 from biascal.io.public import sources
 from biascal.plate.folds import ALWAYS_TRAINS, grouped_folds
 from biascal.plate.holdout import held_out
+from biascal.plate.reading import read_plate
 from biascal.plate.scores import judge
 
 
@@ -51,8 +53,43 @@ def test_costea():
 
 def test_karstens():
     found = scores(calibrate(**public_plates.karstens()).plate, np.arange(9) % 3)
-    assert found.contained >= 7 and found.mean_width <= 0.35
-    assert found.median_l1 < 0.78 / 2
+    assert found.contained == 9 and found.mean_width <= 0.35 and found.median_l1 <= 0.3
+
+
+def test_karstens_members_stay_when_only_the_richest_are_controls():
+    series = public_plates.karstens()
+    result = calibrate(**series | {"nominal": series["nominal"][:2]})
+    assert (result.samples.subtracted_share < 0.05).all() and result.verdict != "pass"
+    members = result.calibrated[result.calibrated.taxon.isin(series["nominal"].columns)]
+    assert ((members.lower <= 1 / 8) & (members.upper >= 1 / 8)).all()
+
+
+def test_rauer(shared):
+    series = public_plates.rauer()
+    counts, cells = series["counts"], series["samples"].cells
+    tidy = pd.read_csv(shared("mocks/rauer/counts.csv"), index_col=0)
+    np.testing.assert_array_equal(counts.loc[tidy.index, tidy.columns], tidy)
+    truth = series["nominal"].iloc[[0] * len(cells)].set_axis(cells.index)
+    found = against_truth(read_plate(counts, series), truth).mean()
+    assert found.error <= 0.75 and found.contained >= 0.85 and found.width < 0.4
+
+
+@pytest.mark.parametrize(("name", "most"), [("dirty-stool", 0.04), ("leaky-blanks", 0.06)])
+def test_stool_with_real_reagents(shared, name, most):
+    truth = pd.read_csv(shared(f"mocks/{name}/truth.csv"), index_col=0)
+    counts = pd.read_csv(shared(f"mocks/{name}/counts.csv"), index_col=0)
+    blanks = ["B1", "B2", "B3", "B4"]
+    plate = read_plate(counts.loc[[*truth.index, *blanks]], {"blanks": blanks})
+    found = against_truth(plate, truth).mean()
+    assert found.error <= most and found.contained >= 0.9 and found.width < 0.45
+    cleanest = np.argmin(counts.loc[truth.index, ~truth.any()].sum(axis=1))
+    added = additions(plate.controls, plate.settings, cleanest)
+    assert added["lower"] > 0 and added["kept"] > 0.5
+
+
+def test_the_hens_are_left_much_as_they_were():
+    result = calibrate(**public_plates.van_syoc())
+    assert result.samples.l1_change.mean() <= 0.1 and result.verdict != "pass"
 
 
 def test_li():
@@ -62,3 +99,7 @@ def test_li():
     assert "fail" not in set(roles.get_group("control"))
     assert result.bias.taxon.nunique() == 8
     assert "Halomonas" in result.contaminants.taxon[0]
+    # Water and gut wall are poor in DNA, but their own taxa are no reagents.
+    taken = result.contaminants.eval("mean_share_in_samples * part_subtracted")
+    reagent = result.contaminants.taxon.str.contains("Halomonas|Pseudomonas|Shewanella")
+    assert taken[reagent].sum() > 0.04 and taken[~reagent].sum() < 0.005

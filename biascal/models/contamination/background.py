@@ -47,11 +47,13 @@ class Background:
         By taxon: the members' shares of the mock as sequenced.
     with_mock
         By taxon: the ratio to the members' reads of a foreign taxon that comes with the mock, as a
-        member's second sequence does. Bounds allow for it wherever members are; estimates keep it.
+        member's second sequence does. Bounds allow for it wherever members are.
     mock_is_foreign
         The samples do not ordinarily hold all its members, so one that does may have had a spill.
     subtract
         If false, estimates keep all reads; the limits are the same.
+    keeps_with_mock
+        Estimates keep the reads that came with the mock, as those may be real in a sample.
     """
 
     cross_talk: CrossTalk
@@ -61,6 +63,7 @@ class Background:
     with_mock: Array
     mock_is_foreign: bool = False
     subtract: bool = True
+    keeps_with_mock: bool = True
 
     def own_reads(self, libraries: Libraries) -> Array:
         """By cell: the reads less the posterior median of the unwanted ones."""
@@ -68,6 +71,8 @@ class Background:
         if not self.subtract:
             return np.asarray(seen)
         unwanted = self.reagent_reads(libraries) + self.cross_talk.expected(libraries)
+        if not self.keeps_with_mock:
+            unwanted += self._members(libraries)[libraries.row] * self.with_mock[libraries.column]
         return np.asarray(np.maximum(seen - unwanted, _LEAST_KEPT * seen))
 
     def reagent_reads(self, libraries: Libraries, unconfirmed: bool = False) -> Array:
@@ -130,13 +135,13 @@ class Background:
             with_mock=np.append(self.with_mock, 0)[index],
         )
 
+    def _members(self, libraries: Libraries) -> Array:
+        return libraries.sum_rows(libraries.reads.data * (self.mock > 0)[libraries.column])
+
     def _from_mock(self, libraries: Libraries) -> Array:
         """By cell: the most reads that came with the mock's members, or in a spill of the mock."""
-        seen, row, column = libraries.reads.data, libraries.row, libraries.column
-        members, spilt = (
-            libraries.sum_rows(seen * (self.mock > 0)[column]),
-            self.leaked_mock(libraries),
-        )
+        row, column = libraries.row, libraries.column
+        members, spilt = self._members(libraries), self.leaked_mock(libraries)
         # A library whose members are most of it is a mock, or is like one in its own right.
         spilt *= libraries.depth * (members < priors.LEAKED[1] * libraries.depth)
         expected = members[row] * self.with_mock[column] + spilt[row] * self.mock[column]
