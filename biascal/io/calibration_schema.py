@@ -1,4 +1,4 @@
-"""Version 2 of `calibration.json`: a fit as named quantities, which `docs/outputs.md` lists.
+"""Version 2 of `calibration.json`: a fit as the named quantities of `docs/calibration-file.md`.
 
 The names here are the format. They stay when the package's own names change.
 """

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from biascal.errors import InputError, listing
 from biascal.experiment import ONE_BATCH, Experiment, Features
@@ -41,6 +40,7 @@ from biascal.io.sheet import (
 from biascal.io.source import Source, without_folders
 from biascal.io.taxonomy import column_lineages, open_taxonomy, with_taxonomy
 from biascal.options import Reading
+from biascal.sparse import cell_rows, with_cells
 
 __all__ = [
     "Reading",
@@ -138,8 +138,8 @@ def load_experiment(
 def _features(table: FeatureTable, included: FeatureTable, columns: np.ndarray) -> Features:
     reads, ids = table.values, pd.Index(table.features, name="feature")
     if table.relative:
-        totals = np.repeat(np.where(included.totals > 0, included.totals, 1), np.diff(reads.indptr))
-        reads = csr_array((reads.data / totals, reads.indices, reads.indptr), reads.shape)
+        totals = np.where(included.totals > 0, included.totals, 1)
+        reads = with_cells(reads, reads.data / totals[cell_rows(reads)])
     taxon = np.full(len(ids), -1)
     taxon[ids.isin(included.features) if len(columns) < len(ids) else ...] = columns
     return Features(reads, ids, table.names, taxon)

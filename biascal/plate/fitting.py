@@ -31,8 +31,8 @@ class Fitted:
         Which mocks the method takes: those that passed, or with the manuscript's all of them.
     controls, batches, control_chart
         As in the result of `calibrate`.
-    uncontrolled
-        The batches of samples that the fit saw no mock of.
+    batch_warnings
+        Those `notices` that name a batch with no mock, or with mocks unlike a saved calibration.
     """
 
     fit: Calibration
@@ -42,7 +42,7 @@ class Fitted:
     controls: pd.DataFrame
     batches: pd.DataFrame
     control_chart: pd.DataFrame
-    uncontrolled: list[str]
+    batch_warnings: list[str]
     notices: tuple[str, ...]
 
 
@@ -90,7 +90,8 @@ def fit_plate(plate: Plate) -> Fitted:
     verdicts = pd.concat([mocks, blank_verdicts(plate, evidence, plate.mock_ids[witnesses])])
     verdicts = verdicts.drop_duplicates("sample", ignore_index=True)
     batches, chart = batch_tables(plate, fit.model, screening)
-    notices = _notices(plate, fit, evidence, verdicts, batches, uncontrolled)
+    warnings = list(_batch_warnings(plate, batches, uncontrolled))
+    notices = _notices(plate, fit, evidence, verdicts, warnings)
     return Fitted(
         as_asked(fit, settings),
         calibration,
@@ -99,7 +100,7 @@ def fit_plate(plate: Plate) -> Fitted:
         verdicts,
         batches,
         chart,
-        uncontrolled,
+        warnings,
         tuple(map(worded, notices)),
     )
 
@@ -137,27 +138,29 @@ def _fit(plate: Plate, passed: Array) -> tuple[Calibration, Evidence | None, Arr
     return fit.with_background(background), evidence, rows
 
 
-def _notices(
-    plate: Plate,
-    fit: Calibration,
-    evidence: Evidence | None,
-    verdicts: pd.DataFrame,
-    batches: pd.DataFrame,
-    uncontrolled: list[str],
-) -> Iterator[str]:
-    for row in verdicts[verdicts["verdict"] == "fail"].itertuples():
-        yield f"{str(row.role).title()} {row.sample!r}: {row.reason}"
-    for row in batches[(batches["verdict"] == "warn") & bool(plate.saved)].itertuples():
-        yield (
-            f"The controls of batch {row.batch!r} fit the saved calibration poorly "
-            f"(p = {row.p_value:.2g}); fitting them afresh is safer."
-        )
-    yield from plate.notices
+def _batch_warnings(plate: Plate, batches: pd.DataFrame, uncontrolled: list[str]) -> Iterator[str]:
     if uncontrolled:
         yield (
             f"Batch {listing(uncontrolled)} has no control in the calibration. It takes the common "
             "efficiencies, with wider intervals; another protocol may lie outside even those."
         )
+    if plate.saved and len(drifted := batches.query("verdict == 'warn'")):
+        yield (
+            f"The controls of batch {listing(drifted['batch'])} fit the saved calibration poorly "
+            f"(p = {drifted['p_value'].min():.2g}); fitting them afresh is safer."
+        )
+
+
+def _notices(
+    plate: Plate,
+    fit: Calibration,
+    evidence: Evidence | None,
+    verdicts: pd.DataFrame,
+    warnings: list[str],
+) -> Iterator[str]:
+    for row in verdicts[verdicts["verdict"] == "fail"].itertuples():
+        yield f"{str(row.role).title()} {row.sample!r}: {row.reason}"
+    yield from (*warnings, *plate.notices)
     if plate.saved and not len(plate.mock_ids):
         yield "No control in these data tests whether the saved calibration still applies."
     if plate.saved and not plate.saved.batch_column and not plate.batch_column:

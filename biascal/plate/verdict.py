@@ -133,18 +133,7 @@ def _controls(plate: Plate, fitted: Fitted) -> Iterator[Reason]:
             "Cross-talk, the share of a library's reads that come from the others, is "
             f"{each if len(rates) > 1 else percent(rates.max())}.",
         )
-    if fitted.uncontrolled:
-        yield (
-            "warn",
-            f"Batch {listing(fitted.uncontrolled)} has no control in the calibration. It takes the "
-            "common efficiencies and wider intervals; another protocol may lie outside even those.",
-        )
-    if plate.saved and len(drifted := fitted.batches.query("verdict == 'warn'")):
-        yield (
-            "warn",
-            f"The controls of batch {listing(drifted['batch'])} fit the saved calibration poorly "
-            f"(p = {drifted['p_value'].min():.2g}); fitting them afresh is safer.",
-        )
+    yield from (("warn", sentence) for sentence in fitted.batch_warnings)
     if labels := labelled_as_controls(plate.experiment.sheet, plate.sample_ids):
         yield (
             "warn",

@@ -1,1 +1,1 @@
-"""HTML and PDF reports, claims, and running the study."""
+"""Results to files and pages; showing and running a notebook."""

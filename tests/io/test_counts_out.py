@@ -44,7 +44,7 @@ def test_a_taxons_correction_reaches_each_of_its_features():
 
 def test_biom_format_reads_values_ids_and_lineages(tmp_path):
     write_sparse_biom(csr_array(VALUES), SAMPLES, FEATURES, tmp_path / "t", LINEAGES)
-    table = biom.load_table(tmp_path / "t")
+    table = biom.load_table(str(tmp_path / "t"))
     assert (list(table.ids()), list(table.ids("observation"))) == (SAMPLES, FEATURES)
     assert (table.matrix_data.toarray().T == VALUES).all()
     assert [each["taxonomy"] for each in table.metadata(axis="observation")] == [

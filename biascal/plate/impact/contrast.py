@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 from scipy.special import erfc
 
+from biascal.defaults import PERMUTATIONS
 from biascal.regression.relabelling import (
     Nuisance,
     choose_relabelling,
@@ -25,7 +26,6 @@ from biascal.regression.weighted import reciprocal
 from biascal.simplex import Array, closure
 from biascal.sparse import cell_rows, with_cells
 
-PERMUTATIONS = 999
 FEWEST_UNITS = 3  # in a group, and holding a taxon
 _CHUNK = 256  # taxa at once under all labellings
 _KNOTS = 4000  # of a null distribution, as it is kept
