@@ -352,6 +352,8 @@ if published and not quick:
 # 100, and very large tables fewer. The permutation null of the taxa is computed once, at the
 # estimate.) A raw conclusion **survives** if 95% of the draws reach it too, is **reversed** if as
 # many reach its opposite, **falls** if as many reach any other, and is otherwise **uncertain**.
+# So is a finding that does not fall although most of its taxon's reads were taken out, since what
+# is left of a contaminant still follows the reagents.
 # Table 12.4 gives the verdicts on diversity and distance, and Figure 12.1 shows single genera.
 
 # %%

@@ -8,7 +8,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from biascal import InputError, impact
+from biascal.book.datasets.plates import li
 from biascal.cli import main
+from biascal.io.load import read_sheet
 
 CASES = Path(__file__).parent / "cases"
 FOUND = ["higher", "lower", "differ"]
@@ -191,3 +193,13 @@ def test_a_fold_change_is_that_of_prevalence_times_geometric_mean():
     sheet = pd.DataFrame({"Group": list("aaaabbbb")}, counts.index)
     shares = impact(counts, "Group", samples=sheet).fold_changes[:2]
     np.testing.assert_allclose(np.exp(shares.raw), [2 * 12 / 4, 8 / 2])
+
+
+def test_what_is_left_of_a_contaminant_is_no_finding(public):
+    """Salmon on one diet gave less DNA, and so more of the three genera that fill the blanks."""
+    sheet = read_sheet(public("li2021-metadata.tsv"))
+    sheet["Group"] = sheet["Diet"].where(sheet["Source"] == "Digesta", "")
+    found = findings(impact(**li() | {"samples": sheet}, group="Group", unit="Tank"))
+    reagents = found[found.taxon.isin(["Halomonas", "Shewanella", "Pseudomonas"])]
+    assert len(reagents) == 6 and set(reagents.verdict) <= {"uncertain", "falls"}
+    assert set(found.verdict[found.taxon == "Oceanobacillus"]) == {"survives"}

@@ -25,6 +25,7 @@ from biascal.plate.impact.depth import Rarefied, rarefy
 from biascal.plate.impact.design import Design, plan_pairs
 from biascal.plate.impact.verdicts import diversity_table, judge, judge_dominant
 from biascal.simplex import Array
+from biascal.sparse import with_cells
 
 FOUND = ("higher", "lower", "differ")
 _DRAWS = 40, 200  # of the efficiencies: fewer once the draws' stored cells would pass _WORK
@@ -120,6 +121,14 @@ def compare_groups(
     for number, (other, pair) in enumerate(pairs.items()):
         calibrated = [outcome.findings[number] for outcome in after]
         judged = judge(raw.findings[number], calibrated, level, max(len(tested), 1))
+        if correction:
+            # What is left of a contaminant still follows the reagents, and so may follow a group.
+            rows = np.concatenate(pair.members)
+            own = with_cells(reads, reads.data * correction.own_part)
+            mostly_gone = own[rows].sum(axis=0) < reads[rows].sum(axis=0) / 2
+            remnant = labels["measure"].isin(BY_TAXON) & labels["taxon"].isin(taxa[mostly_gone])
+            kept = judged["raw_conclusion"].isin(FOUND) & (judged["verdict"] != "falls")
+            judged.loc[remnant & kept, "verdict"] = "uncertain"
         names = pd.DataFrame(
             {"first": design.names[first], "second": design.names[other]}, labels.index
         )
