@@ -10,7 +10,6 @@ dependencies:
   - pip:
       - --constraint versions.txt
       - --editable .[pdf,dask,jupyter]
-      - biom-format
       - hypothesis
       - nbval
       - pytest
