@@ -151,7 +151,7 @@ chapter.table(
 # Specimens come in kinds, such as gut and water, so the likelihood of $n>n_0$ cells is raised to
 # the power $n_0/n$. The three classes have odds
 #
-# $$\Lambda_r\,(L_r+b\,L_o)\;:\;\Lambda_o\,\rho^k R^{-\min(k,1)}L_o\;:\;
+# $$\Lambda_r\,(L_r+b^2L_o)\;:\;\Lambda_o\,\rho^k R^{-\min(k,1)}L_o\;:\;
 # \omega\,\Lambda_b\,\frac{\Lambda_o}{N_o}L_b.\tag{9.5}$$
 #
 # Each $\Lambda$ is the expected number of taxa that are seen just as often, and just as large, as
@@ -159,7 +159,7 @@ chapter.table(
 # $n_0$ in the blanks and in the samples. $\Lambda_b$ takes the blanks alone, and the chance of no
 # more sightings than the samples show. $\Lambda_o$ is learned from those of the plate's $N_o$ own
 # taxa that are seen about equally often. The taxon is in $k$ blanks, and is the share $b$ of their
-# reads. The term $bL_o$ lets a main contaminant have a source of its own, as the PCR mix is apart
+# reads. The term $b^2L_o$ lets a main contaminant have a source of its own, as the PCR mix is apart
 # from the extraction kit. It is multiplied by $\varepsilon$ for each cell that dwarfs the level.
 #
 # **Spills.** Any part of a blank may have come from a sample. A spill brings all of its donor's

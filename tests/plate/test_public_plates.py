@@ -99,6 +99,8 @@ def test_li():
     assert "fail" not in set(roles.get_group("control"))
     assert result.bias.taxon.nunique() == 8
     assert "Halomonas" in result.contaminants.taxon[0]
+    held = result.held_out.predictions.query("nominal > 0")
+    assert (held.estimate > held.nominal / 4).all()
     # Water and gut wall are poor in DNA, but their own taxa are no reagents.
     taken = result.contaminants.eval("mean_share_in_samples * part_subtracted")
     reagent = result.contaminants.taxon.str.contains("Halomonas|Pseudomonas|Shewanella")

@@ -79,7 +79,7 @@ def classify(plate: Libraries, weight: Array, pool: Pool, classes: Classes) -> C
     # A large part of the blanks may have a source of its own, which ignores the level.
     scatter = priors.SCATTER**2 + by_others.variance
     of_blanks = pool.found * pool.sources.controls.mean_shares * pool.sources.are_blanks
-    apart = own.log_likelihood + np.log(of_blanks + 1e-300)
+    apart = own.log_likelihood + np.log(of_blanks**2 + 1e-300)
     apart += cells.tempering * cells.total(size > 2 * np.sqrt(scatter)) * np.log(priors.EXCEPTION)
     as_reagent = np.logaddexp(reagent.log_likelihood, apart)
 
