@@ -474,7 +474,8 @@ if public:
         "**A good plate with bad blanks.** Van Syoc et al. (2022) sequenced the guts of hens, "
         "which are rich in DNA, and their blanks are full of the hens' own taxa. Little should "
         "change. The samples move by a mean L1 distance of {mean:.3f}, and {most:.2f} at most, "
-        "and the verdict is *{verdict}*.",
+        "and the verdict is *{verdict}*. Most of what goes is the genera of the study's mock, "
+        "which leaked into the blanks and into some hens alike.",
         mean=change.mean(),
         most=change.max(),
         verdict=str(hens.verdict),

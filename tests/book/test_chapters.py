@@ -79,6 +79,16 @@ def test_the_default_method_is_scored_on_another_labs_mocks(given, about, other_
     assert scores.at["default", "mean_l1"] == pytest.approx(direct.mean_l1, rel=0.1)
 
 
+@pytest.mark.parametrize("without", [(), ("standard", "nominal", "controls", "biomass")])
+def test_another_labs_blanks_are_tried_with_or_without_mocks(without, tmp_path):
+    tables = {name: value for name, value in example_plate().items() if name not in without}
+    text = told(9, tables | {"quick": True}, tmp_path)
+    assert "The verdict on your plate" in text and not re.search("Karstens|Rauer|hens|Li et", text)
+    found = pd.read_csv(tmp_path / "out/tables/09-contaminants.csv")
+    assert found.taxon[0].startswith("Simulated contaminant")
+    assert (pd.read_csv(tmp_path / "out/tables/09-added.csv").kept > 0.5).all()
+
+
 @pytest.mark.parametrize("name", ["calibrate", "compare"])
 def test_a_template_uses_only_names_from_the_manual(name):
     manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))

@@ -65,9 +65,8 @@ def van_syoc() -> dict[str, Any]:
     names = ("asv-table.RData", "tax-table.RData", "samples.txt")
     counts, taxonomy, samples = public_files(*(f"vansyoc2022-{name}" for name in names))
     read = load_experiment(counts, taxonomy=taxonomy, samples=samples, rank="genus")
-    kind = read.sheet["Treatment"]
-    blanks = list(kind.index[kind.str.startswith("NCP")])
-    return {"counts": read.counts[~kind.str.startswith("PCP")], "blanks": blanks}
+    blank, hen = read.sheet["Treatment"].str.startswith("NCP"), read.sheet["Bird"].str.isdigit()
+    return {"counts": read.counts[blank | hen], "blanks": list(blank.index[blank])}
 
 
 def li() -> dict[str, Any]:
