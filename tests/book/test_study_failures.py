@@ -136,6 +136,7 @@ def test_bad_requests(lab, capsys, flags, message):
 
 def test_a_temporary_folder_too_long_for_a_socket(lab):
     write_chapter(lab, 1, "")
+    (lab / "out/claims.csv").unlink()  # biascal did not write it, so would not replace it
     (long := lab / ("long" * 40)).mkdir()
     done = subprocess.run([sys.executable, "-c", LAUNCHER], env=os.environ | {"TMPDIR": str(long)})
     assert done.returncode == 0 and (lab / "out/executed/01_stand_in.ipynb").is_file()
