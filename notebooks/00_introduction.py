@@ -110,7 +110,7 @@ chapter.table(
     |:--|:--|:--|:--|:--|
     | Brooks et al. (2015) | 16S | 80 known mixtures of cells of seven vaginal species, on two plates | Corrections and intervals, against many different recipes | 2 to 6, 11 to 13 |
     | Costea et al. (2017), **Phase 2** | Shotgun | Two stool specimens, extracted by three protocols (H, Q and W) in four laboratories | How protocols and laboratories differ on natural specimens | 7, 8, 14 |
-    | Costea et al. (2017), **Phase 3** | Shotgun | A counted mixture of ten species, alone and added to stool, under the same three protocols | Whether a mock speaks for stool, and for other protocols | 6 to 8, 10, 11, 13, 14 |
+    | Costea et al. (2017), **Phase 3** | Shotgun | A counted mixture of ten species, alone and added to stool, under the same three protocols | Whether a mock speaks for stool, and for other protocols | 6 to 11, 13, 14 |
     | Karstens et al. (2019) | 16S | One mixture of eight species, diluted again and again | Contaminants, which take over as the input falls | 9, 13 |
     | Hülpüsch, Rauer et al. | 16S | An uneven mixture, from a billion cells down to a hundred, with blanks | The same, with rare members | 9 |
     | Li et al. | 16S | Salmon gut, feed and water, with mocks and blanks | A whole study, and its conclusions | 9, 12 to 14 |

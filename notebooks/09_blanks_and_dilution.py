@@ -87,7 +87,7 @@ def read(given, **changes):
 #
 # Both logs are normal, except that a size is a sum of molecules and has the shorter upper tail of
 # a gamma variable. Above its mean we take $(e^{\lambda d}-1)/\lambda$ to be normal, where
-# $d=u-\mu_j$. With a small chance $\varepsilon$ a cell is an *exception*, anywhere in a range $R$
+# $d=u-\mu_j$. With a small chance $\varepsilon$ a count is an *exception*, anywhere in a range $R$
 # of logs. That is how one sample can really hold a taxon that is a contaminant in all others.
 #
 # **The pool.** Reagents are bursty. A blank draws a Poisson number of molecules of a contaminant,
@@ -142,13 +142,13 @@ chapter.table(
 #
 # The second term lets the reads be real, though even then they show that reagents gave no more. A
 # marker with no reads has the likelihood $(1-\pi D)^w$, where $D$ is the chance that its expected
-# reads would be detected. The product with equation 9.1 is summed on a grid. **Each cell is judged
-# by the level that the library's other cells show,** so no taxon can vouch for itself.
+# reads would be detected. The product with equation 9.1 is summed on a grid. **Each count is
+# judged by the level that the library's other counts show,** so no taxon can vouch for itself.
 #
 # **Classes.** A taxon is a reagent, the specimens' own, or both. For each class we fit the law of
-# equation 9.2 to its cells by a few steps of EM, with the variance drawn towards $\sigma^2$, and
+# equation 9.2 to its counts by a few steps of EM, with the variance drawn towards $\sigma^2$, and
 # integrate over the mean by Laplace's method. That gives likelihoods $L_r$, $L_o$ and $L_b$.
-# Specimens come in kinds, such as gut and water, so the likelihood of $n>n_0$ cells is raised to
+# Specimens come in kinds, such as gut and water, so the likelihood of $n>n_0$ counts is raised to
 # the power $n_0/n$. The three classes have odds
 #
 # $$\Lambda_r\,(L_r+b^2L_o)\;:\;\Lambda_o\,\rho^k R^{-\min(k,1)}L_o\;:\;
@@ -160,7 +160,7 @@ chapter.table(
 # more sightings than the samples show. $\Lambda_o$ is learned from those of the plate's $N_o$ own
 # taxa that are seen about equally often. The taxon is in $k$ blanks, and is the share $b$ of their
 # reads. The term $b^2L_o$ lets a main contaminant have a source of its own, as the PCR mix is apart
-# from the extraction kit. It is multiplied by $\varepsilon$ for each cell that dwarfs the level.
+# from the extraction kit. It is multiplied by $\varepsilon$ for each count that dwarfs the level.
 #
 # **Spills.** Any part of a blank may have come from a sample. A spill brings all of its donor's
 # taxa in proportion, so the taxa that are not suspects show both the donor and the amount. Each
@@ -183,7 +183,7 @@ chapter.table(
 #
 # ## Estimates and bounds
 #
-# A cell is wholly reagent with odds of the first term's density in equation 9.2, times the chance
+# A count is wholly reagent with odds of the first term's density in equation 9.2, times the chance
 # that the own part is under a fifth of it, against the density of the second term or an exception.
 # Otherwise its reagent part follows the first term, cut off at the reads that are there. The
 # estimate subtracts the posterior median, and the bounds of Chapter 6 start from a far quantile.
@@ -191,9 +191,9 @@ chapter.table(
 #
 # *Cross-talk* is the steady trickle between all libraries. A library with $N$ reads expects
 #
-# $$Nr\,(\bar y_j+1/J)/2\tag{9.7}$$
+# $$Nr\,(q_j+1/J)/2\tag{9.7}$$
 #
-# of it in taxon $j$ of $J$, where $\bar y$ is the plate's mean composition, with log-logistic
+# of it in taxon $j$ of $J$, where $q$ is the plate's mean composition, with log-logistic
 # bursts about that. The taxa that a mock should lack measure the rate $r$ and the bursts. Estimates
 # subtract no more than was measured. All these bounds are **model-based**.
 #
@@ -208,15 +208,15 @@ GRID, M = log_expit(ODDS), np.geomspace(0.003, 3000, 16)[:, None]
 
 
 def plain_levels(reads, prevalence, mean, variance, centre, sd):
-    """Each cell's log level and its variance, from the other cells: equations 9.1 and 9.4."""
+    """Each count's log level and its variance, from the other counts: equations 9.1 and 9.4."""
     n, (pi, mu, v) = reads[..., None], (x[:, None] for x in (prevalence, mean, variance))
     due = np.log(reads.sum(axis=1))[:, None, None] + GRID + mu
     d, tau2 = np.log(n.clip(1)) - due, v + 1 / n.clip(1)
     seen = pi * norm.pdf(d, 0, np.sqrt(tau2 + 0.4**2 / 12))  # with the grid's own variance
     seen += p.EXCEPTION / p.LOG_RANGE * (1 - pi * norm.cdf(-d / np.sqrt(tau2)))
     absent = (1 - pi * expit(due - np.log(p.DETECTED_READS))) ** p.ABSENCE_WEIGHT
-    cell = np.log(np.where(n > 0, seen, absent))
-    chance = softmax(t.logpdf(ODDS, 4, centre, sd) + cell.sum(1, keepdims=True) - cell, axis=2)
+    each = np.log(np.where(n > 0, seen, absent))
+    chance = softmax(t.logpdf(ODDS, 4, centre, sd) + each.sum(1, keepdims=True) - each, axis=2)
     return chance @ GRID, chance @ GRID**2 - (chance @ GRID) ** 2
 
 
@@ -274,7 +274,7 @@ assert shares @ (plain != ours) < p.EXCEPTION * (shares @ ours)
 chapter.say(
     "Given the package's laws, the plain levels agree with its own to 0.05 on the log scale. From "
     "the reads alone, the package removes taxa that are {ours:.1%} of the average sample. Those on "
-    "which the plain version differs are {apart:.2%}: the package keeps a few large cells as "
+    "which the plain version differs are {apart:.2%}: the package keeps a few large counts as "
     "exceptions.",
     ours=shares @ ours,
     apart=shares @ (plain != ours),
@@ -303,7 +303,8 @@ if len(found):
     chapter.table(
         found.set_index("taxon"),
         "contaminants",
-        "The main suspects, with their mean share of the samples and the part of it that goes.",
+        "The main suspects, with their mean share of the samples and the part of it that goes. A "
+        "reagent stays in any batch whose own blanks do not confirm it.",
         rows=8,
         columns={"source": "Judged", "blanks_with_it": "Blanks with it"}
         | {"reagent_profile": "Share of reagents", "mean_share_in_samples": "Share of samples"}
@@ -316,10 +317,19 @@ if len(found):
     )
 else:
     chapter.say("Nothing in the controls stands above what leaks from the samples explain.")
+shown = result.samples
+if public:
+    runs = dict(zip(sorted(set(shown["batch"])), ["First run", "Second run"], strict=True))
+    shown = shown.assign(batch=shown["batch"].map(runs))
+shares = contamination(shown)
+if shown["biomass"].notna().any():
+    shares.axes[0].set_xlabel("Input")
+shares.axes[0].set_ylabel("Reagent reads, %")
 chapter.figure(
-    contamination(result.samples),
+    shares,
     "plate",
-    "The estimated share of each sample's reads that came from reagents, confirmed or not.",
+    "The estimated share of each sample's reads that came from reagents, confirmed or not. Shares "
+    "below 0.01% are drawn there.",
 )
 if public:
     chapter.say(
@@ -361,7 +371,11 @@ if len(added):
         "added",
         "Real reads of the commonest contaminant, added to one sample. Where reagents alone could "
         "give 5%, the addition cannot be seen, and the lower bound is rightly zero.",
-        columns={"level": "Level", "estimate": "With 5%: estimate", "lower": "Lower bound"}
+        columns={
+            "level": "Reagents' share",
+            "estimate": "With 5%: estimate",
+            "lower": "Lower bound",
+        }
         | {"kept": "With ten times: kept"},
         formats={"level": ".1%", "estimate": ".1%", "lower": ".2%", "kept": ".0%"},
     )
@@ -412,9 +426,10 @@ if public:
     chapter.table(
         known,
         "dilutions",
-        "L1 errors, the libraries whose every taxon is contained, and the members' mean width.",
-        columns={"n": "Libraries", "raw": "Uncorrected"}
-        | dict.fromkeys(["mean", "median", "worst", "contained", "width"], ""),
+        "The mean L1 error before correction; its mean, median and worst after; the libraries "
+        "whose every taxon is contained; and the members' mean width.",
+        columns={"n": "Libraries", "raw": "Uncorrected", "mean": "Corrected"}
+        | dict.fromkeys(["median", "worst", "contained", "width"], ""),
         formats=dict.fromkeys(["raw", "mean", "median", "worst", "width"], ".2f"),
     )
     chapter.say(
@@ -511,13 +526,17 @@ if published:
 # %%
 if public:
     chapter.say(
-        "Where reagents follow the samples' input, nearly all of them can be removed, even if the "
-        "blanks miss many or are mostly sample: in stool the mean L1 error falls from {raw:.2f} to "
+        "Where reagents follow the samples' input, most of them can be removed, even if the blanks "
+        "miss many or are mostly sample: in stool to which we added reagent reads, the mean L1 "
+        "error falls from {raw:.2f} to "
         "**{error:.3f}**. On two real dilution series it falls from {a[raw]:.2f} to "
         "**{a[mean]:.2f}** and from {b[raw]:.2f} to **{b[mean]:.2f}**, with {a[contained]:.0f} of "
         "9 and {b[contained]:.0f} of 20 libraries contained, at widths of {a[width]:.2f} and "
-        "{b[width]:.2f}. The model and its priors were worked out with all these data in view, so "
-        "the figures are no independent test of it.",
+        "{b[width]:.2f}. There is a price: real reads of the commonest contaminant, at 5% of a "
+        "sample, were mostly removed too in {lost} of {n} dilutions. The model and its priors were "
+        "worked out with all these data in view, so the figures are no independent test of it.",
+        lost=(added["estimate"] < 0.025).sum(),
+        n=len(added),
         raw=simulated["raw"].iloc[:-1].mean(),
         error=simulated["mean"].iloc[:-1].mean(),
         a=known.loc["Karstens"],

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # What is established, and what is open
 #
-# This chapter computes nothing. Each statement rests on the cells of the chapter that it names.
+# This chapter computes nothing. Each statement rests on the chapter that it names.
 
 # %% tags=["parameters"]
 seed = 20261018
@@ -30,8 +30,10 @@ output = None
 #   or two mocks they are therefore wide. Mocks of other recipes narrow them; replicates do little.
 # - The manuscript's intervals hold when they are trained on dozens of mixtures (chapter 4), and
 #   often miss with a few mocks (chapter 13).
-# - Blanks and amounts of input let a part of the reagent reads be subtracted (chapter 9). A
-#   spike-in turns the members' shares into amounts, with intervals that hold (chapter 10).
+# - Blanks, the samples themselves and amounts of input together show most reagent reads, which can
+#   then be subtracted. A real taxon that is also a contaminant is kept only where it stands well
+#   above the reagents' part (chapter 9).
+# - A spike-in turns the members' shares into amounts, with intervals that hold (chapter 10).
 # - A calibration travels between two plates and not between protocols, and new mocks tell the two
 #   cases apart. Three protocols, once calibrated, rank by their noise and not by their bias
 #   (chapter 11).

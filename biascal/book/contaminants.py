@@ -64,5 +64,5 @@ def additions(controls: Controls, settings: Settings, row: int) -> dict[str, flo
 
     found = with_added(ADDED_SHARE / (1 - ADDED_SHARE))[0]
     kept = with_added(ADDED_MULTIPLE * level * reagents.expected.max())[1]
-    shown = {"level": level, "estimate": found.estimate, "lower": found.lower, "kept": kept}
-    return {name: float(value) for name, value in shown.items()}
+    estimate, lower = float(found.estimate), float(found.lower)
+    return {"level": level, "estimate": estimate, "lower": lower, "kept": float(kept)}

@@ -35,7 +35,8 @@ def dirty_plate(
     The profiles that are left over make the blanks, of which the part `leak` is a random sample.
     """
     n, own = len(specimens), closure(specimens.to_numpy(float))
-    level = np.exp(rng.uniform(*np.log(shares), (n, 1)))
+    least, most = np.log(shares)
+    level = np.exp(rng.uniform(least, most, (n, 1)))
     samples = np.c_[own * (1 - level), profiles[:n] * level]
     blanks = np.pad(profiles[n:], ((0, 0), (own.shape[1], 0)))
     blanks = (1 - leak) * blanks + leak * samples[rng.integers(n, size=len(blanks))]
