@@ -1,6 +1,7 @@
 """Whole counts for the next tool, by the input's own features."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -71,9 +72,10 @@ def apportion(weights: csr_array, totals: Array) -> csr_array:
     totals = np.rint(totals) * (sums > 0)
     exact = weights.data * (totals / np.where(sums > 0, sums, 1))[row]
     whole = np.floor(exact)
-    order = np.lexsort([whole - exact, row])
-    short = totals - np.bincount(row, whole, len(totals))
-    whole[order] += np.arange(len(row)) - weights.indptr[row] < short[row]
+    short = (totals - np.bincount(row, whole, len(totals))).astype(int)
+    for (start, end), missing in zip(pairwise(weights.indptr), short, strict=True):
+        own = whole[start:end]
+        own[np.argsort(own - exact[start:end], kind="stable")[:missing]] += 1
     parts = whole.astype(np.int64), weights.indices.copy(), weights.indptr.copy()
     counts = csr_array(parts, weights.shape)
     counts.eliminate_zeros()

@@ -52,7 +52,7 @@ class Sightings(NamedTuple):
         """Whether it was seen at all, beyond rounding."""
         return self.times > 1e-3
 
-    def of(self, taxa: Array | slice) -> Self:
+    def of(self, taxa: Array) -> Self:
         return type(self)(*(part[taxa] for part in self))
 
 
@@ -90,7 +90,7 @@ class Pool(NamedTuple):
         more of those than blanks do; the blanks' taxa, weighted by `chance`, tell how many more.
         """
 
-        def logs(taxa: Array | slice, more: float) -> Array:
+        def logs(taxa: Array, more: float) -> Array:
             both = (in_blanks.of(taxa), 1.0), (in_samples.of(taxa), more)
             return np.asarray(logsumexp(self._by_molecules(*both), axis=0))
 
@@ -98,7 +98,8 @@ class Pool(NamedTuple):
             held = in_blanks.held
             return float(chance[held] @ logs(held, more) - priors.EVIDENCE * np.log(more))
 
-        found = logs(slice(None), max(priors.MORE_MOLECULES, key=support))
+        found, seen = np.zeros(len(chance)), in_samples.times > 0  # the others are not classed
+        found[seen] = logs(seen, max(priors.MORE_MOLECULES, key=support))
         # Only a blank can show that a member of the mock is a reagent as well.
         return np.where(self.sources.members & ~in_blanks.held, -np.inf, found)
 
