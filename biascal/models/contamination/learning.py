@@ -49,7 +49,7 @@ def learn_batches(
         if len(own[2]) == len(samples):
             continue
         sources = whole._replace(controls=own[0], mocks=own[1], samples=own[2])
-        found = learn_reagents(sources._replace(known=np.maximum(known, whole.known)))
+        found = learn_reagents(sources._replace(known=known))
         if pooled and not (found and found.reagents.confirmed):
             # The plate's reagents are not subtracted from a batch whose blanks all but lack them.
             found = _doubted(pooled) if own[0].mean_shares @ known < priors.LEAKED[0] else None
