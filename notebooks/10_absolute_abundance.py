@@ -22,7 +22,7 @@ import pandas as pd
 import biascal
 from biascal.book.chapter import Chapter
 from biascal.book.datasets.plates import costea
-from biascal.book.figures.curves import against_truth
+from biascal.book.figures.amounts import against_truth
 from biascal.book.simulation.amounts import score_amounts
 from biascal.book.simulation.plates import PlateDesign
 from biascal.models.lognormal import contrasts
