@@ -30,12 +30,7 @@ def write_sparse_biom(
     import h5py
 
     samples, features = list(map(str, samples)), list(map(str, features))
-    cells = table.tocoo()
-    stored = np.nan_to_num(cells.data) != 0
-    # R gives a sample with no stored cell two of its neighbours' values, so it gets a stored zero.
-    empty = np.setdiff1d(np.arange(len(samples)), cells.row[stored])
-    place = np.r_[cells.row[stored], empty], np.r_[cells.col[stored], 0 * empty]
-    table = csr_array((np.r_[cells.data[stored], 0.0 * empty], place), table.shape)
+    table = _for_r(table)
     ranks = [_BETWEEN_RANKS.split(text.strip(" ;")) for text in lineages or features]
     width, text = max(map(len, ranks)), h5py.string_dtype()
     with h5py.File(path, "w") as file:
@@ -60,6 +55,17 @@ def write_sparse_biom(
             group.create_group("group-metadata")
             group["ids"] = np.array(ids, text)
             for part, kind in ("data", "f8"), ("indices", "i4"), ("indptr", "i4"):
-                group[f"matrix/{part}"] = getattr(matrix, part).astype(kind)
+                group[f"matrix/{part}"] = getattr(matrix, part).astype(kind, copy=False)
         padded = [names + [""] * (width - len(names)) for names in ranks]
         file["observation/metadata/taxonomy"] = np.array(padded, text)
+
+
+def _for_r(table: csr_array) -> csr_array:
+    """R gives a sample with no stored cell two of its neighbours' values, so it stores a zero."""
+    if table.has_canonical_format and (table.data > 0).all() and np.diff(table.indptr).all():
+        return table
+    cells = table.tocoo()
+    stored = np.nan_to_num(cells.data) != 0
+    empty = np.setdiff1d(np.arange(table.shape[0]), cells.row[stored])
+    place = np.r_[cells.row[stored], empty], np.r_[cells.col[stored], 0 * empty]
+    return csr_array((np.r_[cells.data[stored], 0.0 * empty], place), table.shape)

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from biascal.experiment import Experiment
 from biascal.io.biom_out import write_sparse_biom
 from biascal.io.results import write_wide_csv
 from biascal.simplex import Array
 from biascal.sparse import cell_rows
+
+_CELLS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,17 @@ def feature_counts(
     """
     rows, features = experiment.ids.get_indexer(samples), experiment.features
     kept = np.flatnonzero(features.taxon >= 0)
-    reads, by_taxon = features.reads[rows][:, kept], experiment.reads[rows]
-    row = cell_rows(reads)
-    factor = csr_array(by_taxon.power(-1.0).multiply(amounts))
-    factor.data = np.nan_to_num(factor.data)
-    factor.sort_indices()
-    if reads.nnz:
-        reads.data = reads.data * factor[row, features.taxon[kept][reads.indices]]
-    counts = apportion(reads, by_taxon.sum(axis=1) if totals is None else totals)
+    totals = experiment.reads.sum(axis=1)[rows] if totals is None else totals
+    parts = []
+    for some in np.array_split(np.arange(len(rows)), 1 + features.reads.nnz // _CELLS_AT_ONCE):
+        reads = features.reads[rows[some]][:, kept]
+        factor = csr_array(experiment.reads[rows[some]].power(-1.0).multiply(amounts[some]))
+        factor.data = np.nan_to_num(factor.data)
+        factor.sort_indices()
+        if reads.nnz:
+            reads.data = reads.data * factor[cell_rows(reads), features.taxon[kept][reads.indices]]
+        parts.append(apportion(reads, totals[some]))
+    counts = vstack(parts, "csr")
     return FeatureCounts(counts, samples, features.ids[kept], [features.lineages[k] for k in kept])
 
 

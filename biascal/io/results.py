@@ -67,15 +67,15 @@ def write_wide_csv(
     """
     import pyarrow
 
-    table, filler = table.sorted_indices(), f",{elsewhere}"
-    numbers = pyarrow.array(table.data, from_pandas=True).cast("string").fill_null("")
+    table, filler = table if table.has_sorted_indices else table.sorted_indices(), f",{elsewhere}"
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(",".join(map(_quoted, [index, *columns])) + "\n")
         for name, start, end in zip(rows, table.indptr[:-1], table.indptr[1:], strict=True):
             *gaps, last = (
                 np.diff(np.r_[-1, table.indices[start:end], table.shape[1]]) - 1
             ).tolist()
-            cells = zip(gaps, numbers[start:end].to_pylist(), strict=True)
+            numbers = pyarrow.array(table.data[start:end], from_pandas=True).cast("string")
+            cells = zip(gaps, numbers.fill_null("").to_pylist(), strict=True)
             text = "".join([f"{filler * gap},{number}" for gap, number in cells])
             file.write(f"{_quoted(name)}{text}{filler * last}\n")
 

@@ -1,15 +1,18 @@
 """A plate's calibrated shares as tables: the long one, and a row for each sample."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
+from tqdm import tqdm
 
 from biascal.defaults import MOST_ROWS, MOST_WIDE_CELLS
 from biascal.errors import worded
 from biascal.models.base import Bands, Calibration
+from biascal.models.libraries import Libraries
 from biascal.plate.long_table import long_table, runs
 from biascal.plate.reading import Plate
 from biascal.simplex import Array
@@ -25,8 +28,13 @@ class Shares:
     ----------
     panel
         The columns of the measured taxa.
+    predict, pieces
+        The bounds of a run of samples; and all runs, with their bounds. Past `MOST_ROWS` those
+        would take most of the memory, so they are None and are predicted again.
     own_reads, reagent_share
         By stored cell of `observed`, the reads that were not subtracted; and by sample.
+    unseen
+        By sample: the largest `upper` and `taxon_upper` of the rows that abridging leaves out.
     abridged
         The long table leaves out the unmeasured taxa that a sample has no reads of.
     too_wide
@@ -40,9 +48,11 @@ class Shares:
     panel: Array
     observed: csr_array
     estimate: csr_array
-    bands: Bands
+    predict: Callable[[slice], Bands]
+    pieces: list[tuple[slice, Bands | None]]
     own_reads: Array
     reagent_share: Array
+    unseen: Array
     abridged: bool
     too_wide: bool
     too_many_features: bool
@@ -64,13 +74,12 @@ class Shares:
 
     def parts(self) -> Iterator[pd.DataFrame]:
         """The long table, a few samples at a time."""
-        usual = self.observed.nnz / max(len(self.samples), 1) + len(self.panel)
-        for rows in runs(len(self.samples), usual if self.abridged else len(self.taxa)):
-            yield self.table(rows)
+        for rows, bands in tqdm(self.pieces, "samples", disable=None, leave=False, delay=2):
+            yield self.table(rows, bands)
 
-    def table(self, rows: slice) -> pd.DataFrame:
+    def table(self, rows: slice, bands: Bands | None = None) -> pd.DataFrame:
         """The long table of a run of samples."""
-        bands, n_taxa = self.bands[rows], len(self.taxa)
+        bands, n_taxa = bands or self.predict(rows), len(self.taxa)
         observed = _at(self.observed[rows], bands)
         if self.abridged:
             kept = (observed > 0) | np.isin(bands.column, self.panel)
@@ -96,41 +105,58 @@ class Shares:
             **within,
         )
 
-    def unseen_bounds(self) -> dict[str, Array]:
-        """By sample, the largest upper bounds of the rows that an abridged table leaves out."""
-        bands = self.bands
-        dropped = (_at(self.observed, bands) == 0) & ~np.isin(bands.column, self.panel)
-        whole, taxon = bands.unseen_upper.copy(), bands.unseen_taxon_upper.copy()
-        with np.errstate(invalid="ignore"):
-            np.maximum.at(whole, bands.row[dropped], bands.whole.upper[dropped])
-            np.maximum.at(taxon, bands.row[dropped], bands.taxon.upper[dropped])
-        return {"unseen_upper": whole, "unseen_taxon_upper": taxon}
-
 
 def predict_shares(plate: Plate, fit: Calibration, all_rows: bool) -> Shares:
     """Calibrate the plate's samples, a few at a time to bound the memory."""
-    samples = plate.controls.samples
-    shape, level = samples.reads.shape, plate.settings.level
-    pieces = runs(shape[0], samples.reads.nnz / max(shape[0], 1) + len(fit.panel))
-    found = [
-        (fit.predict(some, level), fit.own_reads(some), fit.reagent_share(some))
-        for some in (samples[rows] for rows in pieces)
-    ]
-    parts, own, reagent = zip(*found, strict=True)
-    bands, unwanted = Bands.joined(parts), (np.concatenate(own), np.concatenate(reagent))
-    estimate = csr_array((bands.whole.estimate, (bands.row, bands.column)), shape)
-    estimate.eliminate_zeros()
-    observed = samples.table(samples.reads.data / samples.depth[samples.row])
-    cells = 0 if all_rows else shape[0] * shape[1]
-    by_feature = 0 if all_rows else shape[0] * len(plate.experiment.features.ids)
-    limits = cells > MOST_ROWS, cells > MOST_WIDE_CELLS, by_feature > MOST_WIDE_CELLS
-    labels = plate.sample_ids, plate.taxa, fit.panel
-    return Shares(*labels, observed, estimate, bands, *unwanted, *limits)
+    samples, level = plate.controls.samples, plate.settings.level
+    n, n_taxa = samples.reads.shape
+    cells, by_feature = (0, 0) if all_rows else (n * n_taxa, n * len(plate.experiment.features.ids))
+    abridged, usual = cells > MOST_ROWS, samples.reads.nnz / max(n, 1) + len(fit.panel)
+    pieces, found = [], []
+    for rows in runs(n, usual if abridged else n_taxa):
+        bands = fit.predict(some := samples[rows], level)
+        pieces.append((rows, bands if n * usual < MOST_ROWS else None))
+        places = bands.row.astype(np.int32), bands.column.astype(np.int32)
+        estimate = csr_array((bands.whole.estimate, places), some.reads.shape)
+        estimate.eliminate_zeros()
+        unseen = _unseen_bounds(bands, some.reads, fit.panel)
+        found.append((estimate, fit.own_reads(some), fit.reagent_share(some), unseen))
+    estimates, *others = zip(*found, strict=True)
+    own_reads, reagent_share, unseen = map(np.concatenate, others)
+    return Shares(
+        plate.sample_ids,
+        plate.taxa,
+        fit.panel,
+        samples.table(samples.shares),
+        vstack(estimates, "csr"),
+        partial(_predict, fit, samples, level),
+        pieces,
+        own_reads,
+        reagent_share,
+        unseen,
+        abridged,
+        cells > MOST_WIDE_CELLS,
+        by_feature > MOST_WIDE_CELLS,
+    )
+
+
+def _predict(fit: Calibration, samples: Libraries, level: float, rows: slice) -> Bands:
+    return fit.predict(samples[rows], level)
+
+
+def _unseen_bounds(bands: Bands, reads: csr_array, panel: Array) -> Array:
+    dropped = (_at(reads, bands) == 0) & ~np.isin(bands.column, panel)
+    whole, taxon = bands.unseen_upper.copy(), bands.unseen_taxon_upper.copy()
+    with np.errstate(invalid="ignore"):
+        np.maximum.at(whole, bands.row[dropped], bands.whole.upper[dropped])
+        np.maximum.at(taxon, bands.row[dropped], bands.taxon.upper[dropped])
+    return np.c_[whole, taxon]
 
 
 def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame:
     """What `sample_summary.csv` holds."""
     samples, ids = plate.controls.samples, plate.sample_ids
+    unseen = {"unseen_upper": shares.unseen[:, 0], "unseen_taxon_upper": shares.unseen[:, 1]}
     return pd.DataFrame(
         {
             "sample": ids,
@@ -144,7 +170,7 @@ def sample_table(plate: Plate, fit: Calibration, shares: Shares) -> pd.DataFrame
             / samples.depth,
             "leaked_mock_share": fit.model.background.leaked_mock(samples),
             "l1_change": abs(shares.estimate - shares.observed).sum(axis=1),
-            **(shares.unseen_bounds() if shares.abridged else {}),
+            **(unseen if shares.abridged else {}),
         }
     )
 
