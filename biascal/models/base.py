@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -138,27 +138,6 @@ class Bands:
     unseen_upper: Array
     unseen_taxon_upper: Array
     panel: Prediction
-
-    def __getitem__(self, rows: slice) -> Self:
-        """A run of samples."""
-        start, stop, _ = rows.indices(len(self.unseen_upper))
-        cells = slice(*np.searchsorted(self.row, [start, stop]))
-        by_cell = self.row[cells] - start, self.column[cells], self.whole[cells], self.taxon[cells]
-        by_sample = self.unseen_upper[rows], self.unseen_taxon_upper[rows], self.panel[rows]
-        return type(self)(*by_cell, *by_sample)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """Runs of samples, one after another."""
-
-        def join(pieces: Sequence[Any]) -> Any:
-            if isinstance(pieces[0], Prediction):
-                return Prediction(*map(join, zip(*(vars(p).values() for p in pieces), strict=True)))
-            return np.concatenate(pieces)
-
-        starts = np.cumsum([0, *(len(part.unseen_upper) for part in parts)])
-        parts = [replace(p, row=p.row + start) for p, start in zip(parts, starts, strict=False)]
-        return cls(*(join([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
     def dense(self, n_taxa: int, at_once: bool = True) -> Prediction:
         """Samples by all taxa: `whole`, or else `taxon`, with the cells not listed filled in."""
