@@ -432,7 +432,7 @@ if published:
 if public:
     chapter.say(
         "One stool that is run under every protocol brings other stools **{one:.0%}** closer "
-        "between protocols, and two bring them **{two:.0%}** closer, over all taxa and with no "
+        "to the reference protocol, and two **{two:.0%}** closer, over all taxa and with no "
         "mock. That is the best case: between laboratories, in another experiment, one stool "
         "gained {labs:.0%}. Where protocols differ only by noise there is nothing to gain, and the "
         "samples end up to {harm:.0%} further apart on average. One unlucky reference put them "
