@@ -56,6 +56,15 @@ def test_karstens():
     assert found.contained == 9 and found.mean_width <= 0.35 and found.median_l1 <= 0.3
 
 
+@pytest.mark.parametrize("fold", range(3))
+def test_karstens_main_contaminant_is_kept_at_ten_times_its_due(fold):
+    series = public_plates.karstens()
+    series["nominal"] = series["nominal"][np.arange(9) % 3 != fold]
+    plate = read_plate(series["counts"], series)
+    for row in range(3):
+        assert additions(plate.controls, plate.settings, row)["kept"] > 0.5
+
+
 def test_karstens_members_stay_when_only_the_richest_are_controls():
     series = public_plates.karstens()
     result = calibrate(**series | {"nominal": series["nominal"][:2]})

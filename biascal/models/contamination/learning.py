@@ -70,13 +70,16 @@ def learn_reagents(sources: Sources) -> Learned | None:
         return None
     whole = sources.mocks + samples[_spaced(samples, _LAST_CELLS)]
     rows, weights = _spaced(whole, _SEARCH_CELLS), whole.table(_weights(whole, sources))
-    part, weight = whole[rows], weights[rows].data
+    part = whole[rows]
 
     def fit(excess: Array, start: Classes | None = None) -> Classes | None:
         found = learn_pool(sources, excess)
         if not (found.found * ~sources.members > 0.5).any():
             return None
-        classes = settle(part, weight, found, start or first_guess(part, found))
+        if start and not sources.are_blanks:  # a mock's suspects are no leak after all
+            foreign = np.flatnonzero(~sources.members[sources.mocks.column])
+            weights.data[foreign] = np.maximum(excess, start.chance[controls.column])
+        classes = settle(part, weights[rows].data, found, start or first_guess(part, found))
         if start and len(part) < len(whole):
             return classify(whole, weights.data, found, classes)._replace(
                 converged=classes.converged
