@@ -9,7 +9,7 @@ from biascal.models.base import Controls, Prediction, Settings
 from biascal.models.libraries import libraries
 from biascal.models.lognormal.method import fit_default
 from biascal.plate.reading import Plate
-from biascal.plate.scores import contained
+from biascal.plate.scores import judge
 from biascal.simplex import Array, l1_distance
 
 ADDED_SHARE, ADDED_MULTIPLE = 0.05, 10
@@ -30,12 +30,13 @@ def against_truth(plate: Plate, truth: pd.DataFrame) -> pd.DataFrame:
 
 def sample_scores(found: Prediction, raw: Array, truth: Array) -> pd.DataFrame:
     """The same from arrays of samples by taxa."""
+    judged = judge(found, truth)
     return pd.DataFrame(
         {
             "raw": l1_distance(raw, truth),
-            "error": l1_distance(found.estimate, truth),
-            "contained": contained(found, truth),
-            "width": (found.upper - found.lower).mean(axis=1, where=truth > 0),
+            "error": judged.l1,
+            "contained": judged.contained,
+            "width": judged.present_width,
         }
     )
 

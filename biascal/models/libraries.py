@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, vstack
 
 from biascal.simplex import Array
+from biascal.sparse import cell_rows, with_cells
 
 NEW_BATCH = -1
 _DEPTH_OF_SHARES = 1e5, 1e9  # counting noise is then far below any real protocol's noise
@@ -65,7 +66,7 @@ class Libraries:
     @cached_property
     def row(self) -> Array:
         """By cell: its library."""
-        return np.repeat(np.arange(len(self)), np.diff(self.reads.indptr))
+        return cell_rows(self.reads)
 
     @property
     def column(self) -> Array:
@@ -98,7 +99,7 @@ class Libraries:
 
     def table(self, by_cell: Array) -> csr_array:
         """Values by cell, as libraries by taxa."""
-        return csr_array((by_cell, self.reads.indices, self.reads.indptr), self.reads.shape)
+        return with_cells(self.reads, by_cell)
 
     def _parts(self) -> tuple:
         return self.reads, self.batch, self.biomass, self.undetected, self.relatives

@@ -67,8 +67,8 @@ def fit_background(
     not_mock = excess_chance(blanks, spilt * mock[blanks.column]) > 0.5
     others = blanks.only(not_mock)
 
-    known = np.zeros(len(mock))  # not the saved reagents: these may be the very same blanks
-    sources = Sources(others, True, mocks[: 0 if spike_in else None], samples, members, known)
+    # Saved reagents are not `known` to this fit, as they may come from the very same blanks.
+    sources = Sources(others, True, mocks[: 0 if spike_in else None], samples, members)
     learned, of_batch = learn_batches(sources, foreign, controls.n_batches)
     reagents = tuple(each.reagents for each in learned)
     if saved:

@@ -9,7 +9,7 @@ from scipy.special import expit
 from biascal.models.contamination import priors
 from biascal.models.contamination.classify import Classes, classify, first_guess, settle
 from biascal.models.contamination.dilution import dilution_evidence, is_series
-from biascal.models.contamination.pool import Sources, learn_pool
+from biascal.models.contamination.pool import Pool, Sources, learn_pool
 from biascal.models.contamination.reagents import Reagents, reagent_chances
 from biascal.models.contamination.spills import enriched, excess_over_donors, trace_spills
 from biascal.models.libraries import NEW_BATCH, Libraries
@@ -48,8 +48,8 @@ def learn_batches(
         ]
         if len(own[2]) == len(samples):
             continue
-        sources = whole._replace(controls=own[0], mocks=own[1], samples=own[2])
-        found = learn_reagents(sources._replace(known=known))
+        sources = whole._replace(controls=own[0], mocks=own[1], samples=own[2], known=known)
+        found = learn_reagents(sources)
         if pooled and not (found and found.reagents.confirmed):
             # The plate's reagents are not subtracted from a batch whose blanks all but lack them.
             found = _doubted(pooled) if own[0].mean_shares @ known < priors.LEAKED[0] else None
@@ -70,25 +70,12 @@ def learn_reagents(sources: Sources) -> Learned | None:
         return None
     whole = sources.mocks + samples[_spaced(samples, _LAST_CELLS)]
     rows, weights = _spaced(whole, _SEARCH_CELLS), whole.table(_weights(whole, sources))
-    part = whole[rows]
-
-    def fit(excess: Array, start: Classes | None = None) -> Classes | None:
-        found = learn_pool(sources, excess)
-        if not (found.found * ~sources.members > 0.5).any():
-            return None
-        if start and not sources.are_blanks:  # a mock's suspects are no leak after all
-            foreign = np.flatnonzero(~sources.members[sources.mocks.column])
-            weights.data[foreign] = np.maximum(excess, start.chance[controls.column])
-        classes = settle(part, weights[rows].data, found, start or first_guess(part, found))
-        if start and len(part) < len(whole):
-            return classify(whole, weights.data, found, classes)._replace(
-                converged=classes.converged
-            )
-        return classes
+    part, weight = whole[rows], weights[rows].data
 
     broad, narrow = 1.0 * enriched(controls, samples), excess_over_donors(controls, samples)
     differ = np.abs(broad - narrow) @ controls.shares > priors.EXCEPTION * len(controls)
-    starts = filter(None, map(fit, (broad, narrow) if differ else (narrow,)))
+    pools = (_pool(sources, excess) for excess in ((broad, narrow) if differ else (narrow,)))
+    starts = (settle(part, weight, pool, first_guess(part, pool)) for pool in pools if pool)
     weighed = [(*_against_spills(sources, part, classes), classes) for classes in starts]
     if not weighed:
         return None
@@ -96,14 +83,27 @@ def learn_reagents(sources: Sources) -> Learned | None:
     # Blanks that are mostly suspects may be spills, but the dirtiest samples may as well be blanks.
     suspects = np.median(controls.sum_rows(controls.shares * start.chance[controls.column]))
     plausible = evidence > 0 or (sources.are_blanks and suspects > 0.5)
-    if not plausible or not (classes := fit(excess, start)):
+    if not plausible or not (pool := _pool(sources, excess)):
         return None
+
+    if not sources.are_blanks:  # a mock's suspects are no leak after all
+        foreign = np.flatnonzero(~sources.members[sources.mocks.column])
+        weights.data[foreign] = np.maximum(excess, start.chance[controls.column])
+    classes = settled = settle(part, weights[rows].data, pool, start)
+    if len(part) < len(whole):
+        classes = classify(whole, weights.data, pool, settled)
     # What a mock should not hold may have come with it, unless it rises as the mocks are diluted.
     in_mocks = sources.mocks.sum_rows(sources.mocks.shares * classes.chance[sources.mocks.column])
     confirmed = evidence >= priors.EVIDENCE and (sources.are_blanks or is_series(in_mocks))
     reagents = replace(classes.reagents, confirmed=bool(confirmed))
     listed = reagents.reagent.prevalence * (len(whole) + len(controls)) > _LEAST_LISTED
-    return Learned(reagents.among(listed), classes.converged)
+    return Learned(reagents.among(listed), settled.converged)
+
+
+def _pool(sources: Sources, excess: Array) -> Pool | None:
+    """None if the controls hold nothing in `excess` but the mock's members."""
+    pool = learn_pool(sources, excess)
+    return pool if (pool.found * ~sources.members > 0.5).any() else None
 
 
 def _against_spills(sources: Sources, plate: Libraries, classes: Classes) -> tuple[float, Array]:

@@ -36,7 +36,7 @@ class Sources(NamedTuple):
     mocks: Libraries
     samples: Libraries
     members: Array
-    known: Array
+    known: Array | float = 0.0
 
 
 class Sightings(NamedTuple):

@@ -183,8 +183,8 @@ class Reagents:
     def split(self, libraries: Libraries) -> tuple[Array, Split, Split]:
         """The cells of contaminants and their posterior; then every cell's, for a novel one."""
         row, reads = libraries.row, libraries.reads.data
-        level = self.levels(libraries)[1]
-        size, noise = np.log(libraries.shares) - level.mean, level.upper_variance + 1 / reads
+        level, logs = self.levels(libraries)[1], np.log(libraries.shares)
+        size, noise = logs - level.mean, level.upper_variance + 1 / reads
         each = np.minimum(self.novel.prevalence / np.diff(libraries.reads.indptr)[row], 1)
         novel = Law(each, self.novel.log_mean - size, self.novel.log_variance + noise)
 
@@ -198,7 +198,7 @@ class Reagents:
         fits = 1 - law.prevalence * beyond
         as_reagent = law.prevalence * size_density(-part.log_mean, part.log_variance, power)
         for _ in range(_PASSES):
-            of_specimen = (np.log(libraries.shares) - log_rest(libraries, whole))[cells]
+            of_specimen = (logs - log_rest(libraries, whole))[cells]
             as_own = (own.density(of_specimen, 1 / reads[cells]) + exception) * fits
             notable = own.log_mean - of_specimen - np.log(priors.LEAKED[0])
             alone = as_reagent * (1 - own.prevalence * ndtr(notable / np.sqrt(own.log_variance)))

@@ -85,8 +85,8 @@ def fit_sizes(
         n = total(worth) + 1e-6
         mean, error = total(worth * logs) / n, variance / n
         residual, worth = logs - mean[column], worth * signal
-        squares = np.maximum(total(worth * (residual**2 - noise)), 0)
         if step or not reagent:  # a reagent's exceptions are found first, or they would hide
+            squares = np.maximum(total(worth * (residual**2 - noise)), 0)
             variance = (squares + df * usual) / (np.maximum(total(worth) - 1, 0) + df)
         spread = variance[column] + noise
         if reagent:
